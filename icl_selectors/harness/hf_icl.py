@@ -1,0 +1,188 @@
+"""`--model hf-icl`: lm-eval's `hf` back end, without the work that few-shot prompts make it repeat."""
+
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from lm_eval.api.instance import Instance
+from lm_eval.models.huggingface import HFLM
+from lm_eval.models.utils import handle_stop_sequences, normalize_gen_kwargs, postprocess_generated_text
+from tqdm import tqdm
+
+from icl_selectors.errors import SelectorError
+from icl_selectors.inference.architectures import as_decoder, why_unsupported
+from icl_selectors.inference.generation import GenerationRequest, generate
+from icl_selectors.inference.greedy_settings import end_tokens, why_not_greedy
+from icl_selectors.inference.limits import Limits
+from icl_selectors.inference.scoring import Score, ScoreRequest, score
+from icl_selectors.inference.stopping import StopRule
+
+logger = logging.getLogger(__name__)
+
+TokenizedRequest = tuple[tuple[str, str] | None, list[int], list[int]]
+
+LONG_PROMPT_CHARACTERS = 400  # a few short shots
+
+
+class HFICL(HFLM):
+    """Takes `hf`'s arguments and gives its results. What the fast path does not cover goes to `hf` itself."""
+
+    def __init__(self, pretrained: Any, *args: Any, **kwargs: Any) -> None:
+        if isinstance(pretrained, str) and kwargs.get("tp_plan") is None:
+            _join_cpu_ranks(kwargs.get("device"))
+        super().__init__(pretrained, *args, **kwargs)
+        self._announced: set[str] = set()
+        self._last_context: tuple[str, list[int]] = ("", [])
+        if hasattr(self, "accelerator"):  # `hf` has one whenever it has peers, but heeds it only with several GPUs
+            self._rank, self._world_size = self.accelerator.process_index, self.accelerator.num_processes
+
+    def _encode_pair(self, context: str, continuation: str) -> tuple[list[int], list[int]]:
+        """As `hf`, but a question's choices share one encoding of its prompt."""
+        if self.backend != "causal":
+            return super()._encode_pair(context, continuation)
+        if context != self._last_context[0]:
+            self._last_context = context, self.tok_encode(context.rstrip())
+        tokens = self._last_context[1]
+        return tokens, self.tok_encode(context + continuation)[len(tokens) :]
+
+    def _loglikelihood_tokens(
+        self, requests: Sequence[TokenizedRequest], disable_tqdm: bool = False, override_bs: int | None = None
+    ) -> list[Score]:
+        if self._takes_stock_path(_why_stock_model(self)):
+            return super()._loglikelihood_tokens(requests, disable_tqdm=disable_tqdm, override_bs=override_bs)
+        limit = self.max_length
+        fitted = [_fit_to_window(request, limit) for request in requests]
+        self._warn_of_truncation(sum(len(context) + len(rest) > limit + 1 for _, context, rest in requests), limit)
+        results: dict[int, Score] = {}
+        with self._progress(len(requests), "loglikelihood", disable_tqdm) as progress:
+            for number, result in score(as_decoder(self.model), fitted, self._limits(), self.softmax_dtype):
+                results[number] = result
+                if (texts := requests[number][0]) is not None:  # a rolling window has none
+                    self.cache_hook.add_partial("loglikelihood", texts, result)
+                progress.update()
+        return [results[number] for number in range(len(requests))]
+
+    def loglikelihood_rolling(self, requests: list[Instance], disable_tqdm: bool = False) -> list[float]:
+        if self._takes_stock_path(_why_stock_model(self)):
+            return super().loglikelihood_rolling(requests, disable_tqdm=disable_tqdm)
+        # `hf` cuts the windows and hands them on a batch at a time. Take them all, and batch by tokens.
+        batch_size: int | str = self.batch_size
+        self.batch_size_per_gpu: int | str = sys.maxsize
+        try:
+            return super().loglikelihood_rolling(requests, disable_tqdm=disable_tqdm)
+        finally:
+            self.batch_size_per_gpu = batch_size
+
+    def generate_until(self, requests: list[Instance], disable_tqdm: bool = False) -> list[str]:
+        if self._takes_stock_path(_why_stock_model(self)):
+            return super().generate_until(requests, disable_tqdm=disable_tqdm)
+        by_settings: dict[str, list[int]] = {}
+        for number, request in enumerate(requests):
+            by_settings.setdefault(repr(request.args[1]), []).append(number)
+        texts: dict[int, str] = {}
+        for numbers in by_settings.values():
+            alike = [requests[number] for number in numbers]
+            is_stock = self._takes_stock_path(_why_stock_generation(self, alike[0].args[1]))
+            run = super().generate_until if is_stock else self._generate_greedily
+            texts.update(zip(numbers, run(alike, disable_tqdm), strict=True))
+        return [texts[number] for number in range(len(requests))]
+
+    def _generate_greedily(self, requests: list[Instance], disable_tqdm: bool) -> list[str]:
+        """For requests that all have the same settings."""
+        settings = normalize_gen_kwargs(requests[0].args[1], self.max_gen_toks)
+        end_of_text = self.tok_decode(self.eot_token_id, skip_special_tokens=False)
+        stops = handle_stop_sequences(settings["until"], eos=end_of_text)
+        rule = StopRule(self.tokenizer, stops, end_tokens(self.model.generation_config, settings))
+        max_new = settings["max_gen_toks"]
+        if not 0 < max_new < self.max_length:
+            raise SelectorError(
+                f"max_gen_toks is {max_new}, but must be from 1 to {self.max_length - 1} for this model"
+            )
+        room = self.max_length - max_new
+        prompts = [self._encode_prompt(request.args[0]) for request in requests]
+        self._warn_of_truncation(sum(len(prompt) > room for prompt in prompts), room)
+        fitted = [GenerationRequest(prompt[-room:], max_new, rule) for prompt in prompts]
+
+        texts = [""] * len(requests)
+        with self._progress(len(requests), "generate_until", disable_tqdm) as progress:
+            for number, tokens in generate(as_decoder(self.model), fitted, self._limits()):
+                texts[number] = self._answer_text(tokens, stops)
+                self.cache_hook.add_partial("generate_until", requests[number].args, texts[number])
+                progress.update()
+        return texts
+
+    def _encode_prompt(self, prompt: str) -> list[int]:
+        tokens, _ = self.tok_batch_encode([prompt], truncation=self.truncation)
+        return tokens[0].tolist() or [self.prefix_token_id]
+
+    def _answer_text(self, tokens: list[int], stops: list[str]) -> str:
+        marker = self.think_end_token
+        if not isinstance(marker, int):
+            return postprocess_generated_text(self.tok_decode(tokens), stops, marker)
+        if marker in tokens:
+            tokens = tokens[len(tokens) - tokens[::-1].index(marker) :]
+        return postprocess_generated_text(self.tok_decode(tokens).lstrip(), stops, None)
+
+    def _limits(self) -> Limits:
+        return Limits.for_device(self.model.device, int(self.max_batch_size or 64))
+
+    def _progress(self, total: int, kind: str, disable: bool) -> tqdm:
+        return tqdm(total=total, disable=disable or self.rank != 0, desc=f"Running {kind} requests")
+
+    def _takes_stock_path(self, reason: str | None) -> bool:
+        if reason and reason not in self._announced:
+            self._announced.add(reason)
+            logger.warning("hf-icl takes the stock hf path, and is no faster: %s.", reason)
+        return reason is not None
+
+    @staticmethod
+    def _warn_of_truncation(count: int, limit: int) -> None:
+        if count:
+            logger.warning("%d requests were longer than %d tokens, and were cut from the left.", count, limit)
+
+
+def would_gain(lm: Any, requests: Sequence[Instance]) -> bool:
+    """Whether `lm` is a stock `hf` model that `hf-icl` would clearly beat on some of these requests."""
+    if type(lm) is not HFLM or _why_stock_model(lm):
+        return False
+    return any(
+        request.request_type == "loglikelihood"
+        or (request.request_type == "generate_until" and not _why_stock_generation(lm, request.args[1]))
+        for request in requests[:: len(requests) // 200 + 1]
+        if len(request.args[0]) >= LONG_PROMPT_CHARACTERS
+    )
+
+
+def _join_cpu_ranks(device: str | None) -> None:
+    """Under `torchrun`, accelerate connects processes on CPUs only when told to."""
+    if int(os.environ.get("WORLD_SIZE", "1")) > 1 and (device == "cpu" or not torch.accelerator.is_available()):
+        os.environ["ACCELERATE_USE_CPU"] = "true"
+
+
+def _why_stock_model(lm: HFLM) -> str | None:
+    if lm.backend != "causal":
+        return f"the back end is {lm.backend}"
+    if lm.mixed_precision_dtype is not None:
+        return "mixed_precision_dtype is set"
+    return why_unsupported(lm.model)
+
+
+def _why_stock_generation(lm: HFLM, gen_kwargs: dict[str, Any]) -> str | None:
+    settings = normalize_gen_kwargs(gen_kwargs, lm.max_gen_toks)
+    arguments = {name: value for name, value in settings.items() if name not in ("until", "max_gen_toks")}
+    setting = why_not_greedy(lm.model.generation_config, arguments)
+    return setting and f"generation uses {setting}"
+
+
+def _fit_to_window(request: TokenizedRequest, limit: int) -> ScoreRequest:
+    texts, context, continuation = request
+    if not context or not 0 < len(continuation) <= limit:
+        raise SelectorError(
+            f"cannot score {len(continuation)} tokens after a context of {len(context)}: both need at least one, "
+            f"and the continuation at most {limit}" + (f" (it is {texts[1][:60]!r})" if texts else "")
+        )
+    room = limit + 1 - len(continuation)  # the last token is predicted, never fed
+    return ScoreRequest(context if len(context) <= room else context[-room:], continuation)

@@ -1,0 +1,112 @@
+"""Greedy generation. New prompts share a pass with the running sequences, whose drafts that pass verifies."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+
+import numpy as np
+import torch
+
+from icl_selectors.inference.architectures import Decoder
+from icl_selectors.inference.attention import Lane
+from icl_selectors.inference.drafts import Drafter
+from icl_selectors.inference.forward import final_states
+from icl_selectors.inference.limits import Limits, halving_on_memory_errors
+from icl_selectors.inference.slots import SlotCache
+from icl_selectors.inference.tokens import as_string, as_tokens, shared_length
+
+WORTH_WAITING = 32  # a prompt waits one pass when it can then copy this many more tokens from a neighbour
+
+
+@dataclass(frozen=True)
+class GenerationRequest:
+    prompt: Sequence[int]  # not empty
+    max_new_tokens: int  # at least one
+    should_stop: Callable[[str], bool]  # takes the new tokens so far, one character each
+
+
+def generate(
+    decoder: Decoder, requests: Sequence[GenerationRequest], limits: Limits
+) -> Iterator[tuple[int, list[int]]]:
+    """Yield (request number, new tokens) as the sequences end."""
+    return halving_on_memory_errors(partial(_generate, decoder), requests, limits)
+
+
+@dataclass
+class _Sequence:
+    number: int
+    request: GenerationRequest
+    string: str  # the prompt and what has been accepted
+
+    def is_complete(self, string: str) -> bool:
+        new = string[len(self.request.prompt) :]
+        return len(new) >= self.request.max_new_tokens or self.request.should_stop(new)
+
+    def accept(self, draft: str, predicted: str) -> bool:
+        """Take the predictions up to the first that departs from the draft. Returns whether the sequence ended."""
+        for token in predicted[: shared_length(draft, predicted) + 1]:
+            self.string += token
+            if self.is_complete(self.string):
+                return True
+        return False
+
+
+@torch.inference_mode()
+def _generate(
+    decoder: Decoder, requests: Sequence[GenerationRequest], limits: Limits
+) -> Iterator[tuple[int, list[int]]]:
+    sequences = (_Sequence(number, request, as_string(request.prompt)) for number, request in enumerate(requests))
+    queue = deque(sorted(sequences, key=lambda sequence: sequence.string))  # shared prefixes become neighbours
+    capacity = max(len(request.prompt) + request.max_new_tokens for request in requests)
+    cache = SlotCache(decoder, capacity, len(requests), limits)
+    drafter = Drafter(limits.draft_odds)
+    running: dict[int, _Sequence] = {}
+    while queue or running:
+        _admit(queue, running, cache, limits.tokens)
+        guesses = {slot: drafter.draft(sequence.string, sequence.is_complete) for slot, sequence in running.items()}
+        drafts = {slot: "".join(guess.token for guess in guesses[slot][:-1]) for slot in running}
+        for slot, predicted in _predict(decoder, running, drafts, cache, limits).items():
+            sequence = running[slot]
+            known = len(sequence.string)
+            has_ended = sequence.accept(drafts[slot], predicted)
+            drafter.learn(guesses[slot], sequence.string[known:])
+            cache.contents[slot] = sequence.string[:-1]  # rejected drafts are simply overwritten later
+            if has_ended:
+                del running[slot]
+                yield sequence.number, as_tokens(sequence.string[len(sequence.request.prompt) :])
+
+
+def _admit(queue: deque[_Sequence], running: dict[int, _Sequence], cache: SlotCache, token_budget: int) -> None:
+    free = [slot for slot in range(len(cache.contents)) if slot not in running]
+    tokens, previous = 0, ""
+    while queue and free and tokens < token_budget:
+        reusable = queue[0].string[:-1]  # the last token must run, for its logits
+        cached, source = cache.longest_prefix(reusable)
+        if shared_length(reusable, previous) >= cached + WORTH_WAITING:
+            return
+        slot = source if source in free else free[0]
+        free.remove(slot)
+        cache.copy_prefix(source, slot, cached)
+        running[slot] = queue.popleft()
+        previous = running[slot].string
+        tokens += len(previous) - cached
+
+
+def _predict(
+    decoder: Decoder, running: dict[int, _Sequence], drafts: dict[int, str], cache: SlotCache, limits: Limits
+) -> dict[int, str]:
+    """For each slot, the most likely token after its string, and after each token of its draft."""
+    tokens: list[int] = []
+    lanes = []
+    for slot, sequence in running.items():
+        string, cached = sequence.string + drafts[slot], len(cache.contents[slot])
+        tokens += as_tokens(string[cached:])
+        places = np.arange(len(string))
+        ends = np.full(len(string), len(string))
+        lanes.append(Lane(slot, places, ends, fresh=places[cached:], wanted=places[len(sequence.string) - 1 :]))
+    states = final_states(decoder, tokens, lanes, cache.store_for(lanes), padded=limits.padded_attention)
+    parts = states.tensor_split(-(-len(states) // limits.logit_rows))
+    best = iter(torch.cat([decoder.head(part).argmax(dim=-1) for part in parts]).tolist())
+    return {lane.index: as_string(islice(best, len(lane.wanted))) for lane in lanes}

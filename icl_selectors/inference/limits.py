@@ -1,0 +1,64 @@
+"""How much work goes into one forward pass, and what happens when that proves too much."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import torch
+
+logger = logging.getLogger(__name__)
+
+Request = TypeVar("Request")
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Limits:
+    tokens: int  # a pass takes no further prompt once it holds this many tokens
+    logit_rows: int  # positions whose logits are in memory together
+    sequences: int  # generations in flight
+    cache_bytes: int  # for their keys and values
+    draft_odds: float  # the least chance of acceptance at which a draft token pays for itself
+    padded_attention: bool  # few large attention calls, or many small ones that waste nothing
+
+    @classmethod
+    def for_device(cls, device: torch.device, max_sequences: int = 64) -> "Limits":
+        if device.type == "cpu":
+            # Matrix products reach their full rate at a few hundred rows, and every wasted row costs time.
+            return cls(512, 128, min(16, max_sequences), 1 << 30, draft_odds=0.4, padded_attention=False)
+        free, _ = torch.cuda.mem_get_info(device)
+        reusable = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return cls(8192, 1024, max_sequences, (free + reusable) // 2, draft_odds=0.05, padded_attention=True)
+
+    def halved(self) -> "Limits":
+        return replace(
+            self,
+            tokens=max(1, self.tokens // 2),
+            logit_rows=max(1, self.logit_rows // 2),
+            sequences=max(1, self.sequences // 2),
+            cache_bytes=self.cache_bytes // 2,
+        )
+
+
+def halving_on_memory_errors(
+    run: Callable[[Sequence[Request], Limits], Iterator[tuple[int, Result]]],
+    requests: Sequence[Request],
+    limits: Limits,
+) -> Iterator[tuple[int, Result]]:
+    """Yield (request number, result) from `run`, restarting what is unfinished when the device runs out of memory."""
+    unfinished = dict(enumerate(requests))
+    while unfinished:
+        numbers = list(unfinished)
+        try:
+            for place, result in run(list(unfinished.values()), limits):
+                del unfinished[numbers[place]]
+                yield numbers[place], result
+            return
+        except torch.OutOfMemoryError:
+            if limits.tokens == 1 and limits.sequences == 1:
+                raise
+        # Outside the handler, because its traceback keeps the failed pass's tensors alive.
+        torch.cuda.empty_cache()
+        limits = limits.halved()
+        logger.warning("Out of memory: going on with %d tokens a batch.", limits.tokens)
