@@ -1,0 +1,86 @@
+"""Real vLLM engines against lm-eval's `hf` back end, in float32."""
+
+import pytest
+
+pytest.importorskip("vllm", reason="vLLM is not installed")
+
+import torch
+from lm_eval.api.instance import Instance
+from lm_eval.models.huggingface import HFLM
+from lm_eval.models.vllm_causallms import VLLM
+from transformers import AutoTokenizer, GPTNeoConfig, GPTNeoForCausalLM
+
+GPT_NEO = "EleutherAI/gpt-neo-125m"
+LLAMA = "HuggingFaceTB/SmolLM2-135M"
+TEXT = " ".join(f"Train {7 * n % 31} left platform {n % 9} with {13 * n % 97} people." for n in range(80))
+
+# In tokens. The second prompt outgrows GPT-Neo's 256-token window while it is being continued; the third is long
+# enough for vLLM to free cache blocks that the window has left behind.
+PROMPT_LENGTHS = [20, 250, 450]
+
+
+def save_random_gpt_neo(folder):
+    """Heads as wide as GPT-Neo 2.7B's, and every other setting unlike the 125M model's."""
+    config = GPTNeoConfig(
+        hidden_size=256,
+        num_heads=2,
+        num_layers=3,
+        attention_types=[[["local"], 2], [["global"], 1]],
+        window_size=5,
+        intermediate_size=192,
+        tie_word_embeddings=False,
+        initializer_range=0.05,
+    )
+    torch.manual_seed(0)
+    GPTNeoForCausalLM(config).save_pretrained(folder)
+    AutoTokenizer.from_pretrained(GPT_NEO).save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.fixture(
+    scope="module",
+    params=[(GPT_NEO, 1), (GPT_NEO, 2), (None, 1), (LLAMA, 1)],
+    ids=["gpt-neo", "gpt-neo-two-ranks", "random-gpt-neo", "llama"],
+)
+def back_ends(request, tmp_path_factory):
+    model, ranks = request.param
+    if 0 < torch.cuda.device_count() < ranks:
+        pytest.skip(f"needs {ranks} GPUs")
+    model = model or save_random_gpt_neo(tmp_path_factory.mktemp("model"))
+    served = VLLM(
+        model,
+        dtype="float32",
+        tensor_parallel_size=ranks,
+        max_model_len=512,
+        max_num_batched_tokens=384,  # so that the longest prompt is read in chunks
+        max_num_seqs=8,
+        kv_cache_memory_bytes=2**28,
+        enforce_eager=True,
+    )
+    yield served, HFLM(model, dtype="float32", device="cpu")
+    served.model.llm_engine.engine_core.shutdown()
+
+
+def split_text(lm, length):
+    tokens = lm.tok_encode(TEXT)
+    return lm.tok_decode(tokens[:length]), lm.tok_decode(tokens[length : length + 12])
+
+
+def test_log_likelihoods_match(back_ends):
+    served, reference = back_ends
+    requests = [Instance("loglikelihood", {}, split_text(reference, length), 0) for length in PROMPT_LENGTHS]
+    scores, greedy = zip(*served.loglikelihood(requests), strict=True)
+    expected_scores, expected_greedy = zip(*reference.loglikelihood(requests), strict=True)
+    assert scores == pytest.approx(expected_scores, abs=1e-3)
+    assert greedy == expected_greedy
+
+
+def test_greedy_text_matches(back_ends):
+    served, reference = back_ends
+    options = {"until": [], "max_gen_toks": 16, "do_sample": False}
+    requests = [
+        Instance("generate_until", {}, (split_text(reference, length)[0], options), 0) for length in PROMPT_LENGTHS
+    ]
+    expected = reference.generate_until(requests)
+    assert all(expected)
+    assert served.generate_until(requests) == expected
