@@ -16,7 +16,7 @@ from icl_selectors.errors import SelectorError
 from icl_selectors.inference.architectures import as_decoder, why_unsupported
 from icl_selectors.inference.generation import GenerationRequest, generate
 from icl_selectors.inference.greedy_settings import end_tokens, why_not_greedy
-from icl_selectors.inference.limits import Limits
+from icl_selectors.inference.limits import Limits, encourage_memory_reuse
 from icl_selectors.inference.scoring import Score, ScoreRequest, score
 from icl_selectors.inference.stopping import StopRule
 
@@ -34,6 +34,7 @@ class HFICL(HFLM):
         if isinstance(pretrained, str) and kwargs.get("tp_plan") is None:
             _join_cpu_ranks(kwargs.get("device"))
         super().__init__(pretrained, *args, **kwargs)
+        encourage_memory_reuse()
         self._announced: set[str] = set()
         self._last_context: tuple[str, list[int]] = ("", [])
         if hasattr(self, "accelerator"):  # `hf` has one whenever it has peers, but heeds it only with several GPUs

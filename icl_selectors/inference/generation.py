@@ -12,7 +12,7 @@ import torch
 from icl_selectors.inference.architectures import Decoder
 from icl_selectors.inference.attention import Lane
 from icl_selectors.inference.drafts import Drafter
-from icl_selectors.inference.forward import final_states
+from icl_selectors.inference.forward import final_states, logits
 from icl_selectors.inference.limits import Limits, halving_on_memory_errors
 from icl_selectors.inference.slots import SlotCache
 from icl_selectors.inference.tokens import as_string, as_tokens, shared_length
@@ -108,5 +108,5 @@ def _predict(
         lanes.append(Lane(slot, places, ends, fresh=places[cached:], wanted=places[len(sequence.string) - 1 :]))
     states = final_states(decoder, tokens, lanes, cache.store_for(lanes), padded=limits.padded_attention)
     parts = states.tensor_split(-(-len(states) // limits.logit_rows))
-    best = iter(torch.cat([decoder.head(part).argmax(dim=-1) for part in parts]).tolist())
+    best = iter(torch.cat([logits(decoder, part).argmax(dim=-1) for part in parts]).tolist())
     return {lane.index: as_string(islice(best, len(lane.wanted))) for lane in lanes}

@@ -26,7 +26,7 @@ class Limits:
     def for_device(cls, device: torch.device, max_sequences: int = 64) -> "Limits":
         if device.type == "cpu":
             # Matrix products reach their full rate at a few hundred rows, and every wasted row costs time.
-            return cls(512, 128, min(16, max_sequences), 1 << 30, draft_odds=0.4, padded_attention=False)
+            return cls(768, 128, min(16, max_sequences), 1 << 30, draft_odds=0.65, padded_attention=False)
         free, _ = torch.cuda.mem_get_info(device)
         reusable = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return cls(8192, 1024, max_sequences, (free + reusable) // 2, draft_odds=0.05, padded_attention=True)
@@ -39,6 +39,14 @@ class Limits:
             sequences=max(1, self.sequences // 2),
             cache_bytes=self.cache_bytes // 2,
         )
+
+
+def encourage_memory_reuse() -> None:
+    """Spare a CPU the page faults of activations that go back to the system after every layer.
+
+    glibc keeps freed blocks up to the largest size that it has seen freed, and learns no size beyond 32 MiB.
+    """
+    torch.empty(31 << 20, dtype=torch.uint8)
 
 
 def halving_on_memory_errors(

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from icl_selectors.inference.architectures import Decoder
-from icl_selectors.inference.forward import final_states
+from icl_selectors.inference.forward import final_states, logits
 from icl_selectors.inference.limits import Limits, halving_on_memory_errors
 from icl_selectors.inference.prefix_tree import Path, TreeBatch, tree_batches
 from icl_selectors.inference.tokens import as_string
@@ -98,7 +98,7 @@ def _read_scores(
     for part in states.tensor_split(-(-len(states) // max_rows)):
         here = np.flatnonzero((start <= rows) & (rows < start + len(part)))
         row, target = torch.as_tensor(np.stack((rows[here] - start, targets[here])), device=decoder.device)
-        distributions = decoder.head(part).log_softmax(dim=-1, dtype=softmax_dtype)
+        distributions = logits(decoder, part).log_softmax(dim=-1, dtype=softmax_dtype)
         log_probabilities[here] = distributions[row, target].double().cpu().numpy()
         best[here] = distributions.argmax(dim=-1)[row].cpu().numpy()
         del distributions  # before the next part's logits are made

@@ -165,7 +165,7 @@ def test_generation_runs_a_shared_prefix_once(tiny, monkeypatch):
 
 
 def test_running_out_of_memory_halves_the_batch(tiny, monkeypatch, caplog):
-    pair, prompts = tiny(limits={"logit_rows": 2}), [text(70, seed) for seed in range(12)]
+    pair, prompts = tiny(limits={"tokens": 512, "logit_rows": 2}), [text(70, seed) for seed in range(12)]
     for module in (scoring, generation):
         count_tokens(monkeypatch, module, fail=lambda passes: len(passes) > 1 and passes[-1] > 150)
     pair.assert_same_scores([(prompt, "cd") for prompt in prompts])
