@@ -1,0 +1,43 @@
+"""Per-question few-shot example selection for lm-evaluation-harness.
+
+Python imports this module at start-up for the hook, so every public name loads on first use.
+"""
+
+TYPE_CHECKING = False  # even `typing` is too much to import into every Python process
+if TYPE_CHECKING:
+    from icl_selectors.errors import SelectorError
+    from icl_selectors.examples import Example, Selection
+    from icl_selectors.harness.evaluation import simple_evaluate
+    from icl_selectors.selectors.base import Selector
+    from icl_selectors.selectors.context import FitContext
+    from icl_selectors.selectors.registry import make_selector, selector_names
+
+__all__ = [
+    "Example",
+    "FitContext",
+    "Selection",
+    "Selector",
+    "SelectorError",
+    "make_selector",
+    "selector_names",
+    "simple_evaluate",
+]
+
+_HOMES = {
+    "Example": "examples",
+    "FitContext": "selectors.context",
+    "Selection": "examples",
+    "Selector": "selectors.base",
+    "SelectorError": "errors",
+    "make_selector": "selectors.registry",
+    "selector_names": "selectors.registry",
+    "simple_evaluate": "harness.evaluation",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from importlib import import_module
+
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,0 +1,1 @@
+"""The paper's analyses: CKA, the layer probe and output similarity."""

@@ -1,0 +1,130 @@
+"""Loads Transformers models and their tokenizers, and turns texts into padded batches."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from icl_selectors.encoding.revisions import revision_of
+from icl_selectors.errors import SelectorError, brief
+
+TokenIds = list[int]
+
+
+@dataclass(frozen=True)
+class ModelSource:
+    """A Hub name or a folder, pinned to the weights it held when it was looked up."""
+
+    name: str
+    revision: str
+
+    @classmethod
+    def find(cls, name: str) -> "ModelSource":
+        path = Path(name).expanduser()
+        if path.exists():
+            return cls(str(path), revision_of(name))
+        name, _, revision = name.partition("@")
+        return cls(name, revision_of(name, revision or None))
+
+    def config(self) -> Any:
+        return _config(self)
+
+    def tokenizer(self) -> Any:
+        return _tokenizer(self)
+
+    def load(self, *, seq2seq: bool = False) -> Any:
+        """A fresh float32 copy: the encoder stack alone, or the whole sequence-to-sequence model."""
+        from transformers import AutoModel, AutoModelForSeq2SeqLM
+
+        model, report = self.read(
+            AutoModelForSeq2SeqLM if seq2seq else AutoModel,
+            dtype=torch.float32,
+            output_loading_info=True,
+            attn_implementation=None,  # fused attention where the model has it, and never a kernel that a config names
+        )
+        unused = ("pooler.",) if seq2seq else ("pooler.", "decoder.")
+        if missing := sorted(key for key in report["missing_keys"] if not key.startswith(unused)):
+            raise SelectorError(f"The encoder {self.name!r} lacks weights, such as {missing[0]}. Choose another one.")
+        return model.get_encoder() if model.config.is_encoder_decoder and not seq2seq else model
+
+    def read(self, loader: Any, **arguments: object) -> Any:
+        try:
+            with quiet_transformers():
+                return loader.from_pretrained(self.name, revision=self.revision, trust_remote_code=False, **arguments)
+        except Exception as error:  # each file of a model fails in its own way
+            raise SelectorError(f"Cannot load the encoder {self.name!r} ({brief(error)}).") from error
+
+    def tokenize(self, texts: Sequence[str], pairs: Sequence[str] | None = None) -> list[TokenIds]:
+        """Token ids. A text longer than the window loses its middle, because its question is usually at the end."""
+        tokenizer = self.tokenizer()
+        window = min(tokenizer.model_max_length, getattr(self.config(), "max_position_embeddings", 512))
+        head = window // 4
+        rows = tokenizer(
+            list(texts),
+            list(pairs) if pairs else None,
+            verbose=False,
+            return_attention_mask=False,
+            return_token_type_ids=False,
+        )["input_ids"]
+        return [ids[:head] + ids[head - window :] if len(ids) > window else ids or [0] for ids in rows]
+
+    def pad(self, rows: Sequence[TokenIds], device: torch.device) -> dict[str, Tensor]:
+        width, filler = max(map(len, rows)), self.tokenizer().pad_token_id or 0
+        ids = torch.tensor([row + [filler] * (width - len(row)) for row in rows], device=device)
+        lengths = torch.tensor([len(row) for row in rows], device=device)
+        return {"input_ids": ids, "attention_mask": (torch.arange(width, device=device) < lengths[:, None]).long()}
+
+
+@functools.lru_cache(maxsize=16)
+def _config(source: ModelSource) -> Any:
+    from transformers import AutoConfig
+
+    return source.read(AutoConfig)
+
+
+@functools.lru_cache(maxsize=4)
+def _tokenizer(source: ModelSource) -> Any:
+    from transformers import AutoTokenizer
+
+    return source.read(AutoTokenizer, split_special_tokens=True)  # "[SEP]" in a user's text is text
+
+
+@contextmanager
+def quiet_transformers() -> Iterator[None]:
+    """Hide the progress bars, and the report on the pre-training heads that an encoder leaves unused."""
+    from transformers.utils import logging
+
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()
+
+
+def batches_by_length(rows: Sequence[TokenIds], budget: int) -> Iterator[list[int]]:
+    """Positions of rows of about the same length, longest first, at most `budget` tokens a batch with its padding."""
+    batch: list[int] = []
+    for position in sorted(range(len(rows)), key=lambda position: -len(rows[position])):
+        if batch:
+            width = len(rows[batch[0]])
+            wasteful = len(rows[position]) < 0.85 * width and len(batch) * width >= budget // 8
+            if wasteful or (len(batch) + 1) * width > budget:
+                yield batch
+                batch = []
+        batch.append(position)
+    if batch:
+        yield batch
+
+
+def mean_over_tokens(states: Tensor, mask: Tensor) -> Tensor:
+    weights = mask.unsqueeze(-1).float()
+    return (states.float() * weights).sum(1) / weights.sum(1)

@@ -1,0 +1,45 @@
+"""Names the exact weights behind a model name, without loading them."""
+
+import functools
+import hashlib
+from pathlib import Path
+
+from huggingface_hub import hf_hub_download
+
+from icl_selectors import cache
+from icl_selectors.errors import SelectorError, brief
+
+
+def revision_of(name: str, revision: str | None = None, *, role: str = "encoder") -> str:
+    """The Hub commit, or a hash of the files for a local model."""
+    path = Path(name).expanduser()
+    if path.is_file():
+        return file_hash(path)
+    if path.is_dir():
+        return cache.digest({file.name: file_hash(file) for file in path.iterdir() if file.is_file()})
+    try:
+        return _hub_commit(name, revision)
+    except Exception as error:  # the Hub client has no common base for its network, name and access errors
+        raise SelectorError(
+            f"Cannot find the {role} {name!r}: it is not a folder, and the Hugging Face Hub did not give it "
+            f"({brief(error)}). Check the name, or pass a local folder."
+        ) from error
+
+
+@functools.cache
+def _hub_commit(name: str, revision: str | None) -> str:
+    return Path(hf_hub_download(name, "config.json", revision=revision)).parent.name
+
+
+def file_hash(path: Path) -> str:
+    """SHA-256 of a file. That of a large one is remembered until the file changes."""
+
+    def compute() -> str:
+        with path.open("rb") as stream:
+            return hashlib.file_digest(stream, "sha256").hexdigest()
+
+    status = path.stat()
+    if status.st_size < 2**24:
+        return compute()
+    stamp = (str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    return str(cache.remember(cache.digest("file", stamp), compute))

@@ -1,0 +1,41 @@
+"""What selectors take and give, and when two inputs count as the same."""
+
+import hashlib
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    """One row of the pool. `choices` are the answers on offer, where the task has any."""
+
+    input: str
+    output: str = ""
+    choices: Sequence[str] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Selection:
+    """The shots for one query, best first: positions in the pool that was fitted, and their scores."""
+
+    ids: list[int]
+    scores: list[float]
+
+
+def input_key(text: str) -> str:
+    """Equal for inputs that differ only in case and spacing: duplicates in a pool, or a query and its twin."""
+    return "".join(unicodedata.normalize("NFC", text).casefold().split())
+
+
+def input_hash(text: str) -> int:
+    """`input_key` as a 63-bit number that is the same in every process."""
+    return int.from_bytes(hashlib.blake2b(input_key(text).encode(errors="replace"), digest_size=8).digest()) >> 1
+
+
+def fixed_labels(pool: Sequence[Example]) -> list[str] | None:
+    """The pool's classes, or None where outputs are free text or each row has its own choices."""
+    outputs = sorted({example.output for example in pool})
+    repeated = len(outputs) <= min(100, len(pool) // 4)
+    choices = {frozenset(example.choices) for example in pool if example.choices}
+    return outputs if repeated or len(choices) == 1 else None

@@ -1,0 +1,78 @@
+"""The two flags on `lm_eval`."""
+
+import argparse
+import functools
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from icl_selectors.errors import SelectorError
+from icl_selectors.harness import compat
+
+FLAGS = ("fewshot_sampler", "fewshot_sampler_args")
+
+
+def add_flags(cli: Any) -> None:
+    top, run = compat.parsers(cli)
+    group = run.add_argument_group("few-shot selection (icl-selectors)")
+    group.add_argument(
+        "--fewshot_sampler",
+        metavar="<name>",
+        help="Choose each question's shots with this selector, such as mlsm or bm25. `icl-select list` shows them all.",
+    )
+    group.add_argument(
+        "--fewshot_sampler_args",
+        nargs="+",
+        action=compat.argument_syntax().MergeDictAction,
+        metavar="<arg>",
+        help="The selector's options, written like --model_args: order=descending,twins=keep",
+    )
+    top.epilog = (
+        f"{top.epilog}\nfew-shot selection (icl-selectors):\n"
+        "  lm-eval run --tasks gsm8k --fewshot_sampler mlsm --fewshot_sampler_args order=descending ..."
+    )
+    run.set_defaults(func=functools.partial(_execute, run.get_default("func")))
+
+
+def parse_options(given: str | Mapping[str, Any] | None) -> dict[str, Any]:
+    """Selector options from a mapping, or from text written like `--model_args`."""
+    try:
+        pairs = compat.argument_syntax().key_val_to_dict(given) if isinstance(given, str) else dict(given or {})
+    except (TypeError, ValueError) as error:
+        raise SelectorError(
+            f"Cannot read the selector's options {given!r}: write them as key=value,key=value."
+        ) from error
+    options = {str(key).strip(): value for key, value in pairs.items()}
+    if "seed" in options:
+        raise SelectorError("The seed is not a selector option: it is the harness's few-shot seed, set with --seed.")
+    return options
+
+
+def _execute(stock_execute: Callable[[argparse.Namespace], None], args: argparse.Namespace) -> None:
+    """Run the harness's own command, which knows nothing of our flags, around our `simple_evaluate`."""
+    import lm_eval
+    from lm_eval.config.evaluate_config import EvaluatorConfig
+
+    typed = {flag: value for flag in FLAGS if (value := vars(args).pop(flag)) is not None}
+    config = EvaluatorConfig.load_yaml_config(args.config) if args.config else {}
+    filed = {flag: config.pop(flag) for flag in FLAGS if flag in config}
+    flags = filed | typed
+    try:
+        if flags.get("fewshot_sampler") is not None:
+            from icl_selectors.selectors.registry import make_selector
+
+            # Now, before the harness takes its time over the task index.
+            make_selector(flags["fewshot_sampler"], **parse_options(flags.get("fewshot_sampler_args")))
+
+        def simple_evaluate(**arguments: Any) -> Any:
+            from lm_eval import evaluator
+
+            return evaluator.simple_evaluate(**arguments, **flags)
+
+        with (
+            compat.replaced(EvaluatorConfig, "load_yaml_config", staticmethod(lambda _path: config)),
+            compat.replaced(lm_eval, "simple_evaluate", simple_evaluate),
+        ):
+            stock_execute(args)
+    except SelectorError as error:
+        sys.exit(f"error: {error}")

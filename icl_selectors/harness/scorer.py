@@ -1,0 +1,165 @@
+"""Scores candidate shots for EPR and CEIL through lm-eval's own LM interface."""
+
+import json
+import os
+import subprocess
+import sys
+import uuid
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from icl_selectors import cache, hardware
+from icl_selectors.encoding.revisions import revision_of
+from icl_selectors.errors import SelectorError, brief
+from icl_selectors.harness import patches, server
+from icl_selectors.harness.secrets import model_arguments, without_secrets
+from icl_selectors.selectors.context import Request
+
+HF_NAMES = ("hf", "hf-auto", "huggingface", "hf-icl")
+ENGINES = ("vllm", "sglang", "trtllm")  # these keep the GPU until their process ends
+LAUNCHER_VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_", "GROUP_", "MASTER_", "TORCHELASTIC_", "ACCELERATE_")
+SPEED_ARGUMENTS = {
+    *("device", "batch_size", "max_batch_size", "parallelize", "num_concurrent", "max_retries", "timeout"),
+    *("gpu_memory_utilization", "tensor_parallel_size", "data_parallel_size", "enforce_eager", "max_num_seqs"),
+}
+
+
+def model_identity(model: Any, model_args: str | Mapping[str, Any] | None) -> dict[str, object]:
+    """The back end, the arguments that can change a score, and the weights' revision. Loads no model."""
+    if not isinstance(model, str):
+        return _instance_identity(model)
+    given = model_arguments(model_args)
+    arguments = {name: value for name, value in without_secrets(given).items() if name not in SPEED_ARGUMENTS}
+    identity: dict[str, object] = {"model": "hf" if model in HF_NAMES else model, "model_args": arguments}
+    if "base_url" not in given:
+        for name in ("pretrained", "peft", "delta", "lora_local_path"):
+            if isinstance(given.get(name), str):
+                identity[f"{name}_revision"] = revision_of(given[name], given.get("revision"), role="model")
+            elif given.get(name) is not None:
+                arguments[name] = _weights_digest(given[name])
+    return identity
+
+
+def _instance_identity(lm: Any) -> dict[str, object]:
+    if hasattr(getattr(lm, "model", None), "state_dict"):  # its weights may have changed since they were loaded
+        return {"model": lm.model.name_or_path, "weights": _weights_digest(lm.model), "max_length": lm.max_length}
+    if hasattr(lm, "base_url"):
+        return model_identity(type(lm).__name__, {"model": lm.model, "base_url": lm.base_url})
+    if isinstance(getattr(lm, "model_args", None), dict):
+        return model_identity(type(lm).__name__, {**lm.model_args, "pretrained": lm.model_args.get("model")})
+    return {"model": type(lm).__name__, "instance": vars(lm).setdefault("icl_selectors_id", uuid.uuid4().hex)}
+
+
+def _weights_digest(model: Any) -> str:
+    """Of a thousand values from every tensor."""
+    tensors = [tensor.flatten() for tensor in model.state_dict().values() if not tensor.is_meta]
+    return cache.digest([tensor[:: max(1, len(tensor) // 1000)].tolist() for tensor in tensors])
+
+
+class LMScorer:
+    """`model` and `model_args` are the harness's. A model given by name is loaded only while scores are needed."""
+
+    def __init__(
+        self,
+        model: Any,
+        model_args: str | Mapping[str, Any] | None = None,
+        device: str | None = None,
+        batch_size: int | str | None = None,
+    ) -> None:
+        self._model, self._arguments = model, model_arguments(model_args)
+        self._settings = {"device": device, "batch_size": batch_size}
+        self._lm: Any = None
+        self._process: subprocess.Popen[str] | None = None
+        self._is_engine = (model if isinstance(model, str) else type(model).__name__).lower().startswith(ENGINES)
+
+    @cached_property
+    def identity(self) -> dict[str, object]:
+        return model_identity(self._model, self._arguments)
+
+    @property
+    def smallest_call(self) -> int:
+        if int(self._arguments.get("data_parallel_size", 1)) > 1:
+            return 100_000  # Ray builds the engines anew for every call
+        return 2048 if self._is_engine else 1
+
+    def loglikelihoods(self, requests: Sequence[Request]) -> list[float]:
+        # A model loaded by one rank of a launch would wait for the other ranks to join it.
+        apart = self._is_engine or int(os.environ.get("WORLD_SIZE", 1)) > 1
+        return self._score_apart(requests) if apart and isinstance(self._model, str) else self.score_here(requests)
+
+    def score_here(self, requests: Sequence[Request]) -> list[float]:
+        from lm_eval.api.instance import Instance
+
+        instances = [Instance("loglikelihood", {}, (prompt, answer), 0) for prompt, answer in requests]
+        try:
+            self._lm = self._lm or self._load()
+            quiet = {"disable_tqdm": True} if hasattr(self._lm, "tok_encode") else {}
+            scores = [float(score) for score, _ in self._lm.loglikelihood(instances, **quiet)]
+        except SelectorError:
+            raise
+        except Exception as error:  # back ends share no error types
+            if isinstance(error, NotImplementedError) or (self._is_served and isinstance(error, KeyError | TypeError)):
+                raise self._no_loglikelihoods() from error
+            raise SelectorError(
+                f"The scorer failed ({brief(error)}). Its scores so far are cached: run again."
+            ) from error
+        if self._is_served and not any(scores):  # a server that ignores `echo`
+            raise self._no_loglikelihoods()
+        return scores
+
+    def release(self) -> None:
+        self._lm = None
+        if self._process is not None:
+            self._process.communicate()
+            self._process = None
+        hardware.free_memory()
+
+    @property
+    def _is_served(self) -> bool:
+        return hasattr(self._lm, "base_url")
+
+    def _no_loglikelihoods(self) -> SelectorError:
+        name = self._model if isinstance(self._model, str) else type(self._model).__name__
+        return SelectorError(
+            f"The back end {name} gives no log-likelihoods, which training needs. Name a Hugging Face model to score "
+            "with (scorer=EleutherAI/gpt-neo-125m), or pass checkpoint=DIR."
+        )
+
+    def _load(self) -> Any:
+        from lm_eval.api.registry import get_model
+
+        lm = self._model
+        if isinstance(lm, str):
+            patches.apply_all()
+            settings = {name: value for name, value in self._settings.items() if name not in self._arguments}
+            lm = get_model("hf-icl" if lm in HF_NAMES else lm).create_from_arg_obj(dict(self._arguments), settings)
+        server.adopt_length_limit(lm)
+        return lm
+
+    def _score_apart(self, requests: Sequence[Request]) -> list[float]:
+        """In a child process, whose end is the one sure way to get a GPU back."""
+        lines: list[object] = [requests]
+        if self._process is None:
+            settings = dict(self._settings)
+            if "LOCAL_RANK" in os.environ and str(settings["device"]).startswith("cuda"):
+                settings["device"] = str(hardware.pick_device())
+            if self._is_engine:
+                settings["batch_size"] = "auto"
+            lines.insert(0, {"model": self._model, "model_args": self._arguments, **settings})
+            self._process = subprocess.Popen(
+                [sys.executable, "-m", "icl_selectors.harness.scorer_process"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                text=True,
+                env={name: value for name, value in os.environ.items() if not name.startswith(LAUNCHER_VARIABLES)},
+            )
+        assert self._process.stdin and self._process.stdout
+        try:
+            print(*map(json.dumps, lines), sep="\n", file=self._process.stdin, flush=True)
+            answer = json.loads(self._process.stdout.readline())
+        except (OSError, ValueError):
+            answer = "The scorer's process ended early. Its scores so far are cached: see its log above, and run again."
+        if isinstance(answer, str):
+            raise SelectorError(answer)
+        return list(answer)

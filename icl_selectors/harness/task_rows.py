@@ -1,0 +1,166 @@
+"""A harness task read as a pool of `Example`s and a list of queries."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+from lm_eval.api.task import ConfigurableTask
+
+from icl_selectors import cache
+from icl_selectors.errors import SelectorError, UnsuitableTaskError, brief
+from icl_selectors.examples import Example, input_key
+from icl_selectors.harness import compat
+from icl_selectors.harness.own_rows import own_inputs, pool_is_evaluation_split
+from icl_selectors.harness.queries import Doc, inputs_of
+from icl_selectors.selectors.context import FitContext, Request, Scorer
+from icl_selectors.selectors.pool import checked_text
+
+
+class NoEffectError(UnsuitableTaskError):
+    """Nothing is wrong with the task, but there is nothing for a selector to do."""
+
+
+class _GivenShots:
+    """A sampler that has made up its mind."""
+
+    def __init__(self, docs: list[Doc]) -> None:
+        self.docs = docs
+        self.asked = False
+
+    def sample(self, *_args: object, **_kwargs: object) -> list[Doc]:
+        self.asked = True
+        return self.docs
+
+
+class TaskRows:
+    """`examples[i]` is `pool[i]`, which is row `row_numbers[i]` of the processed few-shot split."""
+
+    def __init__(self, task: Any, query: str | None) -> None:
+        _check_kind(task)
+        self.task = task
+        compat.compile_templates_once()
+        compat.accept_shot_templates(task)
+        try:
+            self._read(query)
+        except SelectorError:
+            raise
+        except Exception as error:  # a task's own templates and functions can fail in any way
+            raise UnsuitableTaskError(f"Its docs cannot be read ({brief(error)}).") from error
+
+    def _read(self, query: str | None) -> None:
+        self.docs: list[Doc] = list(self.task.eval_docs)  # read once: `process_docs` may be random
+        self._check_sampler_is_used()
+        split = stock_pool(self.task)
+        shots = {number: shot for number, doc in enumerate(split) if (shot := self._as_shot(doc))}
+        shots = {number: shot for number, shot in shots.items() if shot.output.strip()} or shots
+        if not shots:
+            cause = f"none of its {len(split)} rows can be shown as a shot" if split else "its few-shot split is empty"
+            raise UnsuitableTaskError(f"It has no pool: {cause}. Give the task a `fewshot_split` with rows.")
+        self.unusable_rows = len(split) - len(shots)
+        self.row_numbers, self._shown = list(shots), list(shots.values())
+        self.pool = [split[number] for number in shots]
+
+        texts = inputs_of(self.task, self.pool, self.docs, query)
+        inputs, self.queries = texts[: len(self.pool)], texts[len(self.pool) :]
+        if len(set(texts)) == 1:
+            raise NoEffectError("All its docs have the same text, so there is nothing to compare. Pass query=TEMPLATE.")
+        for number, text in enumerate(self.queries):
+            checked_text(text, f"Doc {number}")
+        self.examples = [
+            Example(text, shot.output, shot.choices) for text, shot in zip(inputs, self._shown, strict=True)
+        ]
+        self.shared = pool_is_evaluation_split(self.task, inputs, self.queries)
+        self.own: list[set[str]] = (
+            own_inputs(self.task, self.pool, inputs, self.docs, self.queries)
+            if self.shared
+            else [set()] * len(self.docs)
+        )
+
+    def _check_sampler_is_used(self) -> None:
+        if type(self.task).fewshot_context is not ConfigurableTask.fewshot_context:
+            sampler = _GivenShots([])
+            with compat.replaced(self.task, "sampler", sampler):
+                self.task.fewshot_context(self.docs[0], num_fewshot=1)
+            if not sampler.asked:
+                raise NoEffectError("It builds its prompts in its own code.")
+
+    def _as_shot(self, doc: Doc) -> Example | None:
+        """The row as a prompt would show it, or None where the harness would fail on it, as on a null field."""
+        task, templates = self.task, self.task.fewshot_cfg
+        try:
+            question = task.doc_to_text(doc, templates.doc_to_text)
+            choices = task.doc_to_choice(doc, templates.doc_to_choice) if templates.doc_to_choice else None
+            answer = task.doc_to_target(doc, templates.doc_to_target)
+            if task.multiple_input:
+                question, answer = answer, question
+            answer = (
+                answer[0] if isinstance(answer, list) else choices[answer] if _is_index(answer, choices) else answer
+            )
+        except Exception:
+            return None
+        readable = isinstance(question, str) and isinstance(answer, str | None)
+        return Example(question, answer or "", choices) if readable else None
+
+    def answers(self, doc: Doc) -> list[str]:
+        """Every output that is right for an evaluation doc. Only records use this."""
+        task = self.task
+        gold = task.doc_to_text(doc) if task.multiple_input else task.doc_to_target(doc)
+        choices = task.doc_to_choice(doc) if task.config.doc_to_choice is not None else None
+        golds = gold if isinstance(gold, list) else [gold]
+        return [str(choices[one] if _is_index(one, choices) and one < len(choices) else one) for one in golds]
+
+    @cached_property
+    def _input_counts(self) -> Counter[str]:
+        return Counter(input_key(example.input) for example in self.examples)
+
+    def twins(self, position: int) -> int:
+        """How many pool rows, besides the doc itself, have this doc's input."""
+        return max(0, self._input_counts[input_key(self.queries[position])] - self.shared)
+
+    def render(self, doc: Doc, shots: Sequence[int], **settings: Any) -> Any:
+        """The harness's own prompt for `doc` with these positions of the pool as its shots."""
+        settings["gen_prefix"] = self.task.doc_to_prefix(doc)
+        with compat.replaced(self.task, "sampler", _GivenShots([self.pool[shot] for shot in shots])):
+            return type(self.task).fewshot_context(self.task, doc, num_fewshot=len(shots), **settings)
+
+    def fit_context(self, scorer: Scorer | None) -> FitContext:
+        return FitContext(self.task.config.task, set(self.queries).union(*self.own), scorer, prompts=self)
+
+    @cached_property
+    def identity(self) -> str:
+        """With `request`, the `Prompts` protocol."""
+        frame = [self.task.config.description, self.request([0], 0)]
+        return cache.digest(frame, [(shot.input, shot.output) for shot in self._shown])
+
+    def request(self, shots: Sequence[int], anchor: int) -> Request:
+        """The anchor is rendered as one more shot, and the text is cut where its answer begins."""
+        doc, shot, templates = self.pool[anchor], self._shown[anchor], self.task.fewshot_cfg
+        turns = [self.task.resolve_field(doc, self.task.config.description) or ""]
+        for position in [*shots, anchor]:
+            row = self._shown[position]
+            question, answer = (row.output, row.input) if self.task.multiple_input else (row.input, row.output)
+            prefix = self.task.resolve_field(self.pool[position], templates.gen_prefix)
+            delimiters = {"tgt_delim": templates.target_delimiter, "few_delim": templates.fewshot_delimiter}
+            messages = self.task.build_qa_turn(q=question, a=answer, gen_prefix=prefix, **delimiters)
+            turns += [message.to_text() for message in messages]
+        text = "".join(turns).removesuffix(templates.fewshot_delimiter)
+        scored = shot.input if self.task.multiple_input else shot.output
+        return text.removesuffix(scored), scored
+
+
+def stock_pool(task: Any) -> list[Doc]:
+    return list(getattr(getattr(task, "sampler", None), "df", ()))
+
+
+def _is_index(answer: object, choices: object) -> bool:
+    return bool(choices) and isinstance(answer, int)
+
+
+def _check_kind(task: Any) -> None:
+    if not isinstance(task, ConfigurableTask):
+        raise NoEffectError("It builds its prompts in its own code.")
+    if task.OUTPUT_TYPE == "loglikelihood_rolling":
+        raise NoEffectError("It measures perplexity, which uses no shots.")
+    if getattr(task, "MULTIMODAL", False):
+        raise NoEffectError("Its questions are images or sound, which selectors cannot compare and shots do not carry.")

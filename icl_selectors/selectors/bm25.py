@@ -1,0 +1,31 @@
+"""Lexical retrieval."""
+
+from pydantic import Field
+
+from icl_selectors.examples import Selection
+from icl_selectors.lexical import BM25Index, top_rows
+from icl_selectors.selectors.base import Banned, BaseSelector, without
+from icl_selectors.selectors.options import Options
+
+
+class BM25Options(Options):
+    k1: float = Field(1.5, ge=0, description="how much a repeated word counts")
+    b: float = Field(0.75, ge=0, le=1, description="how much a long input is marked down")
+
+
+class BM25Selector(BaseSelector[BM25Options]):
+    """Okapi BM25 over the inputs. Needs no model."""
+
+    name = "bm25"
+    options_type = BM25Options
+
+    def _learn(self) -> None:
+        self._index = BM25Index(self.pool.inputs, self.options.k1, self.options.b)
+
+    def _rank(self, queries: list[str], k: int, banned: Banned) -> list[Selection]:
+        selections = []
+        for query, skip in zip(queries, banned, strict=True):
+            scores = self._index.scores(query)
+            rows = top_rows(scores, k + len(skip))
+            selections.append(without(skip, Selection(rows.tolist(), scores[rows].tolist()), k))
+        return selections

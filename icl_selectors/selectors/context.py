@@ -1,0 +1,59 @@
+"""What a selector may know beyond its pool."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from icl_selectors.examples import Example
+
+Request = tuple[str, str]  # a prompt, and the continuation to score
+
+
+class Scorer(Protocol):
+    """A language model that rates candidate shots. It loads on first use."""
+
+    @property
+    def identity(self) -> dict[str, object]:
+        """Equal only for models that give the same scores. It is stored, so it holds no secret."""
+
+    @property
+    def smallest_call(self) -> int:
+        """The fewest requests that are worth a call."""
+
+    def loglikelihoods(self, requests: Sequence[Request]) -> list[float]: ...
+
+    def release(self) -> None:
+        """Free the accelerator until the next call."""
+
+
+class Prompts(Protocol):
+    """How pool rows read in a prompt."""
+
+    @property
+    def identity(self) -> str:
+        """Changes whenever a request could."""
+
+    def request(self, shots: Sequence[int], anchor: int) -> Request:
+        """The request for the anchor's own output after these shots. Both are positions in the pool."""
+
+
+@dataclass(frozen=True)
+class PlainPrompts:
+    """One example a line, with a tab between input and output."""
+
+    pool: Sequence[Example]
+    identity: str = "plain"
+
+    def request(self, shots: Sequence[int], anchor: int) -> Request:
+        shown = "".join(f"{self.pool[shot].input}\t{self.pool[shot].output}\n" for shot in shots)
+        return shown + self.pool[anchor].input, f"\t{self.pool[anchor].output}"
+
+
+@dataclass(frozen=True)
+class FitContext:
+    """`withheld` holds the inputs that will be evaluated: no selector learns from a row that has one of them."""
+
+    task: str | None = None
+    withheld: Collection[str] = ()
+    scorer: Scorer | None = None
+    prompts: Prompts | None = None

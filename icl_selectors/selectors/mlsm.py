@@ -1,0 +1,139 @@
+"""Multi-level similarity maximisation: several layers vote, weighted for each query by how well they agree."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from typing import Literal, TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from pydantic import Field
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from icl_selectors import cache, costs
+from icl_selectors.analysis.cka import cka
+from icl_selectors.encoding.search import nearest
+from icl_selectors.examples import Example, Selection
+from icl_selectors.selectors.base import QUERY_BLOCK, Banned
+from icl_selectors.selectors.dense import DenseSelector, EncoderOptions
+from icl_selectors.selectors.pool import sample_rows
+
+CKA_ROWS, MEDOID_STARTS = 1000, 100
+SOURCE_ROWS = 2048  # queries draw from one sample of the pool, so their cost does not grow with it
+TRAINING_ROWS, VALIDATION_ROWS, ROWS_A_STEP = 256, 64, 32
+STEPS, PATIENCE, RATE = 24, 8, 0.1
+
+
+class MLSMOptions(EncoderOptions):
+    n_layers: int = Field(3, ge=1, description="how many layers act as experts")
+    tau: float = Field(0.01, ge=1e-6, description="temperature of the experts' distributions")
+    batch: int = Field(1, ge=1, description="this many consecutive queries share their weights")
+    weights: Literal["learned", "uniform"] = Field("learned", description="how the experts are weighted")
+    agreement: Literal["cosine", "dot"] = Field("cosine", description="how ensemble and expert are compared")
+
+
+MLSMOptionsT = TypeVar("MLSMOptionsT", bound=MLSMOptions)
+
+
+class MLSMSelector(DenseSelector[MLSMOptionsT]):
+    """A weighted mix of cosines from low, middle and high layers. No training and no LLM call."""
+
+    name = "mlsm"
+    options_type = MLSMOptions
+    layers: list[int]  # 1 is the first transformer layer
+
+    @property
+    def block_size(self) -> int:
+        return max(1, QUERY_BLOCK // self.options.batch) * self.options.batch
+
+    def weights(self, queries: Sequence[str | Example]) -> NDArray[np.float32]:
+        """Queries x layers. Each row sums to 1."""
+        texts = self._texts(queries)
+        found = [torch.empty(0, len(self.layers))]
+        for block in self.blocks(len(texts)):
+            found.append(self._weights(texts[block], self.encoder.encode(texts[block], self.layers)).cpu())
+        return torch.cat(found).numpy()
+
+    def _index(self) -> None:
+        self.layers = self.facts["layers"] = self._expert_layers()
+        self.vectors = self.encoder.vectors(self.pool.inputs, self.layers)
+        source = self.vectors.take(sample_rows(len(self.pool), SOURCE_ROWS, self.seed))
+        self._source = source.permute(1, 2, 0).contiguous()
+
+    def _expert_layers(self) -> list[int]:
+        # A fixed sample: the layers belong to the pool, and another seed should not have to encode it again.
+        texts = [self.pool.inputs[row] for row in sample_rows(len(self.pool), CKA_ROWS, 0)]
+        key = cache.digest("layers", self.encoder.identity, texts, self.options.n_layers)
+
+        def compute() -> tuple[list[int], float]:
+            started = time.perf_counter()
+            vectors = self.encoder.encode(texts, range(1, self.encoder.depth + 1), unit=False)
+            costs.note(key, 0)
+            return medoid_layers(cka(vectors.unbind(1)), self.options.n_layers), time.perf_counter() - started
+
+        layers, seconds = cache.remember(key, compute)
+        costs.note(key, seconds if len(texts) < len(self.pool) else 0)  # a small pool is encoded only once
+        return list(layers)
+
+    def _rank(self, queries: list[str], k: int, banned: Banned) -> list[Selection]:
+        vectors = self.encoder.encode(queries, self.layers)
+        return nearest(self.vectors, vectors * self._weights(queries, vectors)[..., None], k, banned)
+
+    def _weights(self, queries: list[str], vectors: Tensor) -> Tensor:
+        available = self._source.shape[-1]
+        drawn = min(available, TRAINING_ROWS + VALIDATION_ROWS)
+        if self.options.weights == "uniform" or drawn < 5:
+            return vectors.new_full(vectors.shape[:2], 1 / len(self.layers))
+        rows = np.stack([self.generator(query).choice(available, drawn, replace=False) for query in queries])
+        cosines = (vectors.transpose(0, 1) @ self._source).transpose(0, 1)
+        cosines = cosines.take_along_dim(torch.as_tensor(rows, device=vectors.device)[:, None], dim=2)
+        validation, training = (cosines / self.options.tau).tensor_split([drawn // 5], dim=2)
+        weights = fit_weights(training.cpu(), validation.cpu(), self.options.batch, self.options.agreement)
+        return weights.to(vectors.device)
+
+
+def medoid_layers(similarity: Tensor, count: int) -> list[int]:
+    """The most frequent result of k-medoids from random starts."""
+    import kmedoids
+
+    if count >= len(similarity):
+        return list(range(1, len(similarity) + 1))
+    distances = (1 - similarity).clamp(min=0).fill_diagonal_(0).double().numpy()
+    starts = (np.random.default_rng(seed).choice(len(distances), count, replace=False) for seed in range(MEDOID_STARTS))
+    results = Counter(tuple(sorted(set(kmedoids.fastpam1(distances, start).medoids.tolist()))) for start in starts)
+    return [layer + 1 for layer in results.most_common(1)[0][0]]
+
+
+def agreement(weights: Tensor, logits: Tensor, measure: str) -> Tensor:
+    """For each query, the ensemble's agreement with each expert, summed. `logits` is queries x experts x rows."""
+    experts = logits.softmax(-1)
+    ensemble = (weights[..., None] * logits).sum(1, keepdim=True).softmax(-1)
+    if measure == "cosine":
+        experts, ensemble = normalize(experts, dim=-1), normalize(ensemble, dim=-1)
+    return (experts * ensemble).sum((1, 2))
+
+
+@torch.inference_mode(False)
+@torch.enable_grad()
+def fit_weights(training: Tensor, validation: Tensor, batch: int, measure: str) -> Tensor:
+    """Adam on all the queries at once. Each group of `batch` keeps its weights from its best validation step."""
+    training = training.clone()  # the caller's may be an inference tensor
+    groups = torch.arange(len(training)) // batch
+    logits = torch.zeros(int(groups[-1]) + 1, training.shape[1], requires_grad=True)
+    optimizer = torch.optim.Adam([logits], lr=RATE)
+    best, best_score = logits.detach().clone(), torch.full([len(logits)], -torch.inf)
+    waited = torch.zeros(len(logits))
+    batches = training.split(ROWS_A_STEP, dim=2)
+    for step in range(STEPS):
+        optimizer.zero_grad()
+        (-agreement(logits.softmax(-1)[groups], batches[step % len(batches)], measure).sum()).backward()
+        optimizer.step()
+        with torch.no_grad():
+            scores = agreement(logits.softmax(-1)[groups], validation, measure)
+            score = torch.zeros(len(logits)).index_add_(0, groups, scores)
+            better = (score > best_score) & (waited < PATIENCE)
+            best[better], best_score[better] = logits[better], score[better]
+            waited = torch.where(better, 0, waited + 1)
+    return best.softmax(-1)[groups]

@@ -1,0 +1,22 @@
+"""Nearest neighbours under an untrained encoder."""
+
+from pydantic import Field
+
+from icl_selectors.selectors.dense import ENCODER_HELP, T5, DenseSelector, EncoderOptions
+
+
+class BertSelector(DenseSelector[EncoderOptions]):
+    """Cosine on the last layer of BERT, or of any other encoder."""
+
+    name = "bert"
+
+
+class T5Options(EncoderOptions):
+    encoder: str = Field(T5, min_length=1, description=ENCODER_HELP)
+
+
+class T5Selector(DenseSelector[T5Options]):
+    """Cosine on the last layer of T5's encoder."""
+
+    name = "t5"
+    options_type = T5Options

@@ -1,0 +1,91 @@
+"""Selections through the cache, in fixed blocks of the evaluation split. A warm run does not even fit the selector."""
+
+import functools
+import time
+from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from icl_selectors import cache, costs
+from icl_selectors.examples import Selection
+from icl_selectors.selectors.base import BaseSelector
+
+
+@functools.cache
+def _code_digest() -> str:
+    """Selections are tied to the code that made them, so that no release or local edit replays another's."""
+    package = Path(__file__).parent
+    patterns = ("examples.py", "lexical.py", "analysis/cka.py", "selectors/*.py", "encoding/*.py", "training/*.py")
+    return cache.digest([file.read_text("utf-8") for pattern in patterns for file in sorted(package.glob(pattern))])
+
+
+class StoredSelections:
+    """Wraps a selector that has its pool attached."""
+
+    def __init__(self, selector: BaseSelector[Any]) -> None:
+        self.selector = selector
+        self.cold_seconds = 0.0
+        self._key = cache.digest(_code_digest(), selector.identity())
+        # Another package's selector may depend on things that its identity does not show.
+        self._memory: dict[str, Any] | None = None if selector.is_built_in else {}
+
+    def select(
+        self, queries: Sequence[str], never: Sequence[Collection[str]], wanted: Collection[int], k: int
+    ) -> dict[int, Selection]:
+        """The shots of the `wanted` queries, by position. Only their blocks are computed."""
+        needed = {position // self.selector.block_size for position in wanted}
+        blocks = {
+            cache.digest(self._key, k, block.start, queries[block], [sorted(texts) for texts in never[block]]): block
+            for number, block in enumerate(self.selector.blocks(len(queries)))
+            if number in needed
+        }
+        entries = {key: self._read(key) for key in [self._key, *blocks]}
+        if all(entries.values()):
+            self._recall(entries[self._key]["value"])
+        else:
+            self._compute(blocks, queries, never, k)
+            entries = {key: self._read(key) for key in entries}
+        self.cold_seconds = sum(entry["seconds"] for entry in entries.values())
+        found = {
+            position: Selection(ids, scores)
+            for key, block in blocks.items()
+            for position, (ids, scores) in enumerate(entries[key]["value"], block.start)
+        }
+        return {position: found[position] for position in wanted}
+
+    def _compute(
+        self, blocks: dict[str, slice], queries: Sequence[str], never: Sequence[Collection[str]], k: int
+    ) -> None:
+        self._store(self._key, lambda: self.selector.learn().facts)
+
+        def rank(block: slice) -> list[tuple[list[int], list[float]]]:
+            progress.update(len(queries[block]))
+            return [(one.ids, one.scores) for one in self.selector.select(queries[block], k, never=never[block])]
+
+        total = sum(len(queries[block]) for key, block in blocks.items() if not self._read(key))
+        with tqdm(total=total, desc="Selecting", unit="doc", delay=2) as progress:
+            cache.share(
+                {key: key for key in blocks},
+                done=lambda key: self._read(key) is not None,
+                work=lambda key: self._store(key, lambda: rank(blocks[key])),
+            )
+
+    def _recall(self, facts: dict[str, Any]) -> None:
+        for warning in facts.pop("warnings", ()):
+            self.selector.warn(warning)
+        self.selector.facts.update(facts)
+
+    def _read(self, key: str) -> Any:
+        return cache.read_json("selections", key) if self._memory is None else self._memory.get(key)
+
+    def _store(self, key: str, compute: Callable[[], object]) -> None:
+        started = time.perf_counter()
+        with costs.saved_seconds() as saved:
+            value = compute()
+        entry = {"value": value, "seconds": time.perf_counter() - started + sum(saved.values())}
+        if self._memory is None:
+            cache.write_json("selections", key, entry)
+        else:
+            self._memory[key] = entry
