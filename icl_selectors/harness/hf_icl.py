@@ -128,7 +128,8 @@ class HFICL(HFLM):
         return postprocess_generated_text(self.tok_decode(tokens).lstrip(), stops, None)
 
     def _limits(self) -> Limits:
-        return Limits.for_device(self.model.device, int(self.max_batch_size or 64))
+        model_bytes = sum(weight.nbytes for weight in self.model.parameters())
+        return Limits.for_device(self.model.device, int(self.max_batch_size or 64), model_bytes)
 
     def _progress(self, total: int, kind: str, disable: bool) -> tqdm:
         return tqdm(total=total, disable=disable or self.rank != 0, desc=f"Running {kind} requests")

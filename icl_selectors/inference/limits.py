@@ -23,10 +23,11 @@ class Limits:
     padded_attention: bool  # few large attention calls, or many small ones that waste nothing
 
     @classmethod
-    def for_device(cls, device: torch.device, max_sequences: int = 64) -> "Limits":
+    def for_device(cls, device: torch.device, max_sequences: int = 64, model_bytes: int = 0) -> "Limits":
         if device.type == "cpu":
             # Matrix products reach their full rate at a few hundred rows, and every wasted row costs time.
-            return cls(768, 128, min(16, max_sequences), 1 << 30, draft_odds=0.65, padded_attention=False)
+            cache_bytes = max(1 << 30, model_bytes // 2)
+            return cls(768, 128, min(16, max_sequences), cache_bytes, draft_odds=0.65, padded_attention=False)
         free, _ = torch.cuda.mem_get_info(device)
         reusable = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return cls(8192, 1024, max_sequences, (free + reusable) // 2, draft_odds=0.05, padded_attention=True)
