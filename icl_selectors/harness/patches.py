@@ -3,7 +3,7 @@
 import functools
 import importlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -116,9 +116,9 @@ def apply(module: Any) -> None:
         _attempt(PATCHES[module.__name__], module, module.__name__)
 
 
-def apply_all() -> None:
+def apply_all(only: Iterable[str] = PATCHES) -> None:
     """Do without the import hook."""
-    for name in PATCHES:
+    for name in only:
         try:
             apply(importlib.import_module(name))
         except ImportError as error:

@@ -1,0 +1,5 @@
+import sys
+
+from icl_selectors.cli import main
+
+sys.exit(main())
