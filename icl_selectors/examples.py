@@ -2,7 +2,7 @@
 
 import hashlib
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 
@@ -21,6 +21,14 @@ class Selection:
 
     ids: list[int]
     scores: list[float]
+
+    def at(self, places: Sequence[int]) -> "Selection":
+        """The shots at these places of the ranking."""
+        return Selection([self.ids[place] for place in places], [self.scores[place] for place in places])
+
+    def without(self, banned: Collection[int], k: int) -> "Selection":
+        """The best `k` that are not banned."""
+        return self.at([place for place, shot in enumerate(self.ids) if shot not in banned][:k])
 
 
 def input_key(text: str) -> str:

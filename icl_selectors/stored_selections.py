@@ -3,6 +3,7 @@
 import functools
 import time
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,16 @@ from icl_selectors.selectors.base import BaseSelector
 def _code_digest() -> str:
     """Selections are tied to the code that made them, so that no release or local edit replays another's."""
     package = Path(__file__).parent
-    patterns = ("examples.py", "lexical.py", "analysis/cka.py", "selectors/*.py", "encoding/*.py", "training/*.py")
+    patterns = (
+        "examples.py",
+        "lexical.py",
+        "determinantal.py",
+        "ridge.py",
+        "analysis/cka.py",
+        "selectors/*.py",
+        "encoding/*.py",
+        "training/*.py",
+    )
     return cache.digest([file.read_text("utf-8") for pattern in patterns for file in sorted(package.glob(pattern))])
 
 
@@ -36,18 +46,24 @@ class StoredSelections:
     ) -> dict[int, Selection]:
         """The shots of the `wanted` queries, by position. Only their blocks are computed."""
         needed = {position // self.selector.block_size for position in wanted}
-        blocks = {
-            cache.digest(self._key, k, block.start, queries[block], [sorted(texts) for texts in never[block]]): block
-            for number, block in enumerate(self.selector.blocks(len(queries)))
-            if number in needed
-        }
-        entries = {key: self._read(key) for key in [self._key, *blocks]}
-        if all(entries.values()):
-            self._recall(entries[self._key]["value"])
+        slices = [block for number, block in enumerate(self.selector.blocks(len(queries))) if number in needed]
+
+        def keyed(fit: Any) -> dict[str, slice]:
+            # The facts name the trained weights, so that the shots of two separate fits never mix.
+            return {
+                cache.digest(
+                    self._key, fit["value"], k, block.start, queries[block], list(map(sorted, never[block]))
+                ): block
+                for block in slices
+            }
+
+        if (fit := self._read(self._key)) and all(map(self._read, blocks := keyed(fit))):
+            self._recall(fit["value"])
         else:
-            self._compute(blocks, queries, never, k)
-            entries = {key: self._read(key) for key in entries}
-        self.cold_seconds = sum(entry["seconds"] for entry in entries.values())
+            fit = self._store(self._key, lambda: self.selector.learn().facts)
+            self._compute(blocks := keyed(fit), queries, never, k)
+        entries = {key: self._read(key) for key in blocks}
+        self.cold_seconds = fit["seconds"] + sum(entry["seconds"] for entry in entries.values())
         found = {
             position: Selection(ids, scores)
             for key, block in blocks.items()
@@ -58,19 +74,14 @@ class StoredSelections:
     def _compute(
         self, blocks: dict[str, slice], queries: Sequence[str], never: Sequence[Collection[str]], k: int
     ) -> None:
-        self._store(self._key, lambda: self.selector.learn().facts)
-
-        def rank(block: slice) -> list[tuple[list[int], list[float]]]:
+        def rank(key: str) -> None:
+            block = blocks[key]
+            self._store(key, lambda: list(map(astuple, self.selector.select(queries[block], k, never=never[block]))))
             progress.update(len(queries[block]))
-            return [(one.ids, one.scores) for one in self.selector.select(queries[block], k, never=never[block])]
 
         total = sum(len(queries[block]) for key, block in blocks.items() if not self._read(key))
         with tqdm(total=total, desc="Selecting", unit="doc", delay=2) as progress:
-            cache.share(
-                {key: key for key in blocks},
-                done=lambda key: self._read(key) is not None,
-                work=lambda key: self._store(key, lambda: rank(blocks[key])),
-            )
+            cache.share({key: key for key in blocks}, done=lambda key: self._read(key) is not None, work=rank)
 
     def _recall(self, facts: dict[str, Any]) -> None:
         for warning in facts.pop("warnings", ()):
@@ -80,7 +91,7 @@ class StoredSelections:
     def _read(self, key: str) -> Any:
         return cache.read_json("selections", key) if self._memory is None else self._memory.get(key)
 
-    def _store(self, key: str, compute: Callable[[], object]) -> None:
+    def _store(self, key: str, compute: Callable[[], object]) -> dict[str, Any]:
         started = time.perf_counter()
         with costs.saved_seconds() as saved:
             value = compute()
@@ -89,3 +100,4 @@ class StoredSelections:
             cache.write_json("selections", key, entry)
         else:
             self._memory[key] = entry
+        return entry

@@ -25,15 +25,15 @@ class Encoder:
     def __init__(self, name: str, device: str = "auto", dtype: hardware.Precision = "auto") -> None:
         self.source = ModelSource.find(name)
         self.device = hardware.pick_device(device)
-        self.depth, overflows = cache.remember(cache.digest("shape", self.source.revision), self._shape)
+        self.depth, self.writes_text, overflows = cache.remember(cache.digest("kind", self.source.revision), self._kind)
         self.dtype = hardware.pick_dtype(dtype, self.device, overflows_float16=overflows)
         self.identity = [METHOD, self.source.revision, self.device.type, str(self.dtype)]
 
-    def _shape(self) -> tuple[int, bool]:
+    def _kind(self) -> tuple[int, bool, bool]:
         config = self.source.config()
         if not hasattr(config, "num_hidden_layers"):
             raise SelectorError(f"{self.source.name!r} is not a text encoder. Try google-bert/bert-base-uncased.")
-        return config.num_hidden_layers, "t5" in config.model_type
+        return config.num_hidden_layers, config.is_encoder_decoder, "t5" in config.model_type
 
     def vectors(self, texts: Sequence[str], layers: Sequence[int] = (), *, unit: bool = True) -> Vectors:
         """The mean over each text's tokens, after each of `layers` (default: the last)."""

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from icl_selectors import hardware
-from icl_selectors.encoding.models import ModelSource, TokenIds, batches_by_length
+from icl_selectors.encoding.models import ModelSource, TokenIds, batches_by_length, encoder_of
 
 # Tokens a batch. A CPU is at its fastest while a batch's activations fit its cache.
 CPU_BUDGET, ACCELERATOR_BUDGET = 1024, 32768
@@ -22,7 +22,7 @@ class _DeepEnoughError(Exception):
 @functools.lru_cache(maxsize=2)
 def loaded(source: ModelSource, device: torch.device, dtype: torch.dtype) -> nn.Module:
     """The encoder, shared by all the tasks of a suite."""
-    model = source.load().eval().requires_grad_(False).to(device)
+    model = encoder_of(source.load()).eval().requires_grad_(False).to(device)
     for module in model.modules():
         if isinstance(module, nn.Linear):
             module.to(dtype)  # once, where autocast would do it for every batch

@@ -38,7 +38,7 @@ class ModelSource:
         return _tokenizer(self)
 
     def load(self, *, seq2seq: bool = False) -> Any:
-        """A fresh float32 copy: the encoder stack alone, or the whole sequence-to-sequence model."""
+        """A fresh float32 copy. `seq2seq` adds the head that writes text."""
         from transformers import AutoModel, AutoModelForSeq2SeqLM
 
         model, report = self.read(
@@ -50,7 +50,7 @@ class ModelSource:
         unused = ("pooler.",) if seq2seq else ("pooler.", "decoder.")
         if missing := sorted(key for key in report["missing_keys"] if not key.startswith(unused)):
             raise SelectorError(f"The encoder {self.name!r} lacks weights, such as {missing[0]}. Choose another one.")
-        return model.get_encoder() if model.config.is_encoder_decoder and not seq2seq else model
+        return model
 
     def read(self, loader: Any, **arguments: object) -> Any:
         try:
@@ -92,6 +92,10 @@ def _tokenizer(source: ModelSource) -> Any:
     from transformers import AutoTokenizer
 
     return source.read(AutoTokenizer, split_special_tokens=True)  # "[SEP]" in a user's text is text
+
+
+def encoder_of(model: Any) -> Any:
+    return model.get_encoder() if model.config.is_encoder_decoder else model
 
 
 @contextmanager

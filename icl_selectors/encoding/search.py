@@ -25,11 +25,8 @@ def best_rows(
     for start, block in pool.blocks():
         keys = torch.cat([*kept, _pack(score(start, block), start)], dim=1)
         kept = [keys.topk(min(wanted, keys.shape[1])).values]
-    selections = []
-    for rows, scores, skip in zip(*_unpack(kept[0].cpu()), banned, strict=True):
-        places = [place for place, row in enumerate(rows) if row not in skip][:k]
-        selections.append(Selection([rows[place] for place in places], [scores[place] for place in places]))
-    return selections
+    ranked = zip(*_unpack(kept[0].cpu()), banned, strict=True)
+    return [Selection(rows, scores).without(skip, k) for rows, scores, skip in ranked]
 
 
 def _pack(scores: Tensor, start: int) -> Tensor:

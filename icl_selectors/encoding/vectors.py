@@ -20,6 +20,11 @@ class Vectors:
     def __len__(self) -> int:
         return self._rows
 
+    @staticmethod
+    def joined(first: "Vectors", second: "Vectors") -> "Vectors":
+        """The layers of both, side by side."""
+        return Vectors(lambda number: torch.cat([first._load(number), second._load(number)], dim=1), len(first))
+
     def map(self, change: Callable[[Tensor], Tensor]) -> "Vectors":
         load = self._load
         return Vectors(lambda number: change(load(number)), self._rows)

@@ -14,7 +14,7 @@ from icl_selectors.encoding.revisions import revision_of
 from icl_selectors.errors import SelectorError, brief
 from icl_selectors.harness import patches, server
 from icl_selectors.harness.secrets import model_arguments, without_secrets
-from icl_selectors.selectors.context import Request
+from icl_selectors.selectors.context import Request, Scorer
 
 HF_NAMES = ("hf", "hf-auto", "huggingface", "hf-icl")
 ENGINES = ("vllm", "sglang", "trtllm")  # these keep the GPU until their process ends
@@ -55,6 +55,11 @@ def _weights_digest(model: Any) -> str:
     """Of a thousand values from every tensor."""
     tensors = [tensor.flatten() for tensor in model.state_dict().values() if not tensor.is_meta]
     return cache.digest([tensor[:: max(1, len(tensor) // 1000)].tolist() for tensor in tensors])
+
+
+def named_scorer(name: str, device: str) -> Scorer:
+    """The scorer for the option `scorer=NAME`."""
+    return LMScorer("hf", {"pretrained": name}, str(hardware.pick_device(device)))
 
 
 class LMScorer:

@@ -117,9 +117,12 @@ class BaseSelector(abc.ABC, Generic[OptionsT]):
         self.facts.setdefault("warnings", []).append(message)
         log.warning(f"{self.context.task or self.name}: {message}")
 
-    def _texts(self, queries: Sequence[str | Example]) -> list[str]:
+    def _require_fitted(self) -> None:
         if not self._fitted:
             raise SelectorError(f"Call fit(pool) on the {self.name} selector first.")
+
+    def _texts(self, queries: Sequence[str | Example]) -> list[str]:
+        self._require_fitted()
         if isinstance(queries, str):
             raise SelectorError("Queries come as a list: pass [query] for a single one.")
         return [
@@ -141,9 +144,3 @@ class BaseSelector(abc.ABC, Generic[OptionsT]):
 def check_shots(k: object) -> None:
     if not isinstance(k, Integral) or not 0 <= int(k) <= MAX_SHOTS:
         raise SelectorError(f"The number of shots (k, or --num_fewshot) must be from 0 to {MAX_SHOTS:,}, not {k!r}.")
-
-
-def without(banned: Collection[int], ranked: Selection, k: int) -> Selection:
-    """The first `k` of a ranking that are not banned."""
-    kept = [(int(row), float(score)) for row, score in zip(ranked.ids, ranked.scores, strict=True) if row not in banned]
-    return Selection([row for row, _ in kept[:k]], [score for _, score in kept[:k]])

@@ -4,7 +4,7 @@ from pydantic import Field
 
 from icl_selectors.examples import Selection
 from icl_selectors.lexical import BM25Index, top_rows
-from icl_selectors.selectors.base import Banned, BaseSelector, without
+from icl_selectors.selectors.base import Banned, BaseSelector
 from icl_selectors.selectors.options import Options
 
 
@@ -27,5 +27,5 @@ class BM25Selector(BaseSelector[BM25Options]):
         for query, skip in zip(queries, banned, strict=True):
             scores = self._index.scores(query)
             rows = top_rows(scores, k + len(skip))
-            selections.append(without(skip, Selection(rows.tolist(), scores[rows].tolist()), k))
+            selections.append(Selection(rows.tolist(), scores[rows].tolist()).without(skip, k))
         return selections

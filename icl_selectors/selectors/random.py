@@ -1,7 +1,7 @@
 """The baseline."""
 
 from icl_selectors.examples import Selection
-from icl_selectors.selectors.base import Banned, BaseSelector, without
+from icl_selectors.selectors.base import Banned, BaseSelector
 from icl_selectors.selectors.options import Options
 
 
@@ -14,5 +14,5 @@ class RandomSelector(BaseSelector[Options]):
         selections = []
         for query, skip in zip(queries, banned, strict=True):
             rows = self.generator(query).choice(len(self.pool), min(len(self.pool), k + len(skip)), replace=False)
-            selections.append(without(skip, Selection(rows.tolist(), [0.0] * len(rows)), k))
+            selections.append(Selection(rows.tolist(), [0.0] * len(rows)).without(skip, k))
         return selections

@@ -7,7 +7,7 @@ from typing import Any
 
 from icl_selectors.errors import SelectorError, brief, unknown
 from icl_selectors.examples import Selection
-from icl_selectors.selectors.base import Banned, BaseSelector, without
+from icl_selectors.selectors.base import Banned, BaseSelector
 from icl_selectors.selectors.options import Options
 
 GROUP = "icl_selectors.selectors"
@@ -68,4 +68,5 @@ class ProtocolAdapter(BaseSelector[Options]):
         for ranked in rankings:
             if len(set(ranked.ids)) < len(ranked.ids) or not all(0 <= row < len(self.pool) for row in ranked.ids):
                 raise SelectorError(f"The selector {self.name!r} gave ids that repeat or lie outside the pool.")
-        return [without(skip, ranked, k) for ranked, skip in zip(rankings, banned, strict=True)]
+        plain = [Selection(list(map(int, ranked.ids)), list(map(float, ranked.scores))) for ranked in rankings]
+        return [ranked.without(skip, k) for ranked, skip in zip(plain, banned, strict=True)]

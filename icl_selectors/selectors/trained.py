@@ -1,0 +1,179 @@
+"""What the selectors that train an encoder share: the guards against leaks, checkpoints, and fitting only once."""
+
+import abc
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+from pydantic import Field
+
+from icl_selectors import cache, costs
+from icl_selectors.encoding import forward
+from icl_selectors.errors import SelectorError, UnsuitableTaskError, log
+from icl_selectors.selectors.dense import DenseSelector, EncoderOptions
+from icl_selectors.training import loop
+from icl_selectors.training.checkpoint import Checkpoint, Manifest
+
+METHOD = 1  # raise it when the same options would train other weights
+FEWEST_ROWS = 8
+
+
+class TrainedOptions(EncoderOptions):
+    checkpoint: str | None = Field(
+        None, min_length=1, description="use this folder from `icl-select fit`; do not train"
+    )
+
+
+TrainedOptionsT = TypeVar("TrainedOptionsT", bound=TrainedOptions)
+
+
+@dataclass(frozen=True)
+class Fit:
+    models: dict[str, Any]  # by subfolder of the checkpoint
+    training: dict[str, Any]
+    lm_calls: int = 0
+    saved_seconds: float = 0  # of cached work that went into it
+
+
+class TrainedSelector(DenseSelector[TrainedOptionsT]):
+    method: str  # whose checkpoints it reads and writes
+    rows: list[int]  # those that it may learn from
+    settings: dict[str, Any]  # the options that shape the weights, resolved
+
+    def trained(self) -> Checkpoint:
+        """The checkpoint that was given, or else the one in the cache, which is made if need be."""
+        if self._checkpoint is None:
+            self._checkpoint = self._stored(self.method, self.settings, self._fit)
+        return self._checkpoint
+
+    def save(self, folder: str | Path) -> None:
+        """Write the trained selector to a new folder, for `checkpoint=`."""
+        self._require_fitted()
+        self.trained().copy_to(Path(folder).expanduser().absolute())
+
+    def resolved_options(self) -> dict[str, Any]:
+        return super().resolved_options() | self.settings
+
+    def identity(self) -> list[object]:
+        return [*super().identity(), None if self.options.checkpoint else self._fit_key(self.method, self.settings)]
+
+    @abc.abstractmethod
+    def _resolve_settings(self) -> dict[str, Any]: ...
+
+    @abc.abstractmethod
+    def _fit(self, key: str) -> Fit: ...
+
+    def _teacher(self) -> list[Any]:
+        """What the weights depend on beyond the pool and the settings. The first item names the scorer."""
+        return [None]
+
+    def _encoder_name(self) -> str:
+        return str(self._checkpoint.folder) if self._checkpoint else self.settings["encoder"]
+
+    def _resolve(self) -> None:
+        self._checkpoint: Checkpoint | None = None
+        if self.options.checkpoint:
+            self._checkpoint = self._given_checkpoint(Path(self.options.checkpoint).expanduser())
+            self.settings = self._checkpoint.manifest.options
+        else:
+            self.rows = self._rows_to_learn_from()
+            self.settings = self._resolve_settings()
+        super()._resolve()
+        self.base = self.encoder
+
+    def _rows_to_learn_from(self) -> list[int]:
+        rows = self.learnable_rows()
+        labelled = sum(bool(example.output) for example in self.pool.examples)
+        ways_out = "Use mlsm or bm25, or pass checkpoint=DIR from another task."
+        if not labelled:
+            raise UnsuitableTaskError(f"{self.name} learns from outputs, and the pool has none. {ways_out}")
+        if len(rows) < FEWEST_ROWS <= labelled:
+            raise UnsuitableTaskError(
+                f"{self.name} learns from the pool's outputs, but this pool is the evaluation split, so it would have "
+                f"seen the answers. Give the task its own `fewshot_split`. Or: {ways_out}"
+            )
+        if len(rows) < FEWEST_ROWS:
+            raise UnsuitableTaskError(
+                f"{self.name} needs {FEWEST_ROWS} rows to learn from, not {len(rows)}. {ways_out}"
+            )
+        if len(outputs := {self.pool.examples[row].output for row in rows}) == 1:
+            raise UnsuitableTaskError(
+                f"{self.name} has nothing to learn: the pool has one class, {outputs.pop()!r:.60}. {ways_out}"
+            )
+        return rows
+
+    def _given_checkpoint(self, folder: Path) -> Checkpoint:
+        checkpoint = Checkpoint.open(folder)
+        if (method := checkpoint.manifest.selector) != self.method:
+            raise SelectorError(
+                f"The checkpoint {folder} was trained for {method}, not {self.name}. Use it with {method}."
+            )
+        seen = self.facts["evaluation_docs_trained_on"] = checkpoint.count_trained_on(self.context.withheld)
+        problem = (
+            f"checkpoint {folder} was trained on {seen} of this task's evaluation docs, so it has seen their answers."
+        )
+        if seen > len(self.context.withheld) / 2:
+            raise UnsuitableTaskError(f"The {problem} Fit it on other rows.")
+        if seen and self.options.twins == "drop":
+            raise UnsuitableTaskError(f"The {problem} Fit it on other rows, or accept that with twins=keep.")
+        if seen:
+            log.warning(f"{self.context.task}: the {problem}")
+        return checkpoint
+
+    def _train(self) -> None:
+        checkpoint = self.trained()
+        self.encoder = self._open(str(checkpoint.folder))
+        manifest, losses = checkpoint.manifest, checkpoint.manifest.training["held_out_loss"]
+        self.facts |= {
+            "encoder_revision": self.encoder.source.revision,
+            "base_revision": manifest.base_revision,
+            "trained_on_task": manifest.task,
+            "scorer": manifest.scorer,
+            "lm_calls": manifest.lm_calls,
+            "training": manifest.training,
+        }
+        if min(losses[1:]) >= losses[0]:
+            self.warn(f"training did not lower {self.name}'s held-out loss. It needs more rows or more epochs.")
+
+    def _fit_key(self, method: str, settings: dict[str, Any]) -> str:
+        shaping = {name: value for name, value in settings.items() if name != "scorer"}  # `_teacher` names it
+        data = [self.pool.digest, self.rows, self._teacher()]
+        return cache.digest(METHOD, method, self.seed, shaping, self.base.source.revision, data)
+
+    def _stored(self, method: Any, settings: dict[str, Any], fit: Callable[[str], Fit]) -> Checkpoint:
+        """Of several processes, one trains and the others wait for its checkpoint."""
+        key = self._fit_key(method, settings)
+        with cache.lock(key):
+            with suppress(SelectorError):  # missing or damaged
+                checkpoint = Checkpoint.open(cache.find("checkpoints", key))
+                costs.note(key, checkpoint.manifest.seconds)
+                return checkpoint
+            forward.unload()
+            started = time.perf_counter()
+            devices = [self.base.device] if self.base.device.type == "cuda" else []
+            with torch.random.fork_rng(devices), torch.inference_mode(False), torch.enable_grad():
+                torch.manual_seed(self.seed)
+                result = fit(key)
+            manifest = Manifest(
+                selector=method,
+                task=self.context.task,
+                scorer=self._teacher()[0],
+                options=settings,
+                seed=self.seed,
+                base_revision=self.base.source.revision,
+                training=result.training,
+                lm_calls=result.lm_calls,
+                seconds=time.perf_counter() - started + result.saved_seconds,
+            )
+            cache.remove(folder := cache.target("checkpoints", key))
+            inputs = [self.pool.inputs[row] for row in self.rows]
+            checkpoint = Checkpoint.write(folder, manifest, result.models, self.base.source.tokenizer(), inputs)
+            loop.forget(key)
+        costs.note(key, result.saved_seconds)
+        del result
+        forward.unload()
+        return checkpoint

@@ -1,0 +1,1 @@
+"""What TTF, EPR and CEIL share: the loop, the losses, scoring by an LM, and checkpoints."""

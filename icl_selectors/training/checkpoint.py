@@ -1,0 +1,101 @@
+"""A trained selector as a folder: a Transformers model in safetensors, and a versioned manifest. It holds no code."""
+
+import json
+import shutil
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import BaseModel, ValidationError
+from safetensors.numpy import load_file, save_file
+
+from icl_selectors import cache
+from icl_selectors.encoding.models import quiet_transformers
+from icl_selectors.encoding.revisions import file_hash
+from icl_selectors.errors import SelectorError, brief
+from icl_selectors.examples import input_hash
+
+FORMAT_VERSION = 1
+MANIFEST, TRAINED_ON, QUERY_ENCODER = "selector.json", "trained_on.safetensors", "query"
+_DATA_SUFFIXES = (".json", ".safetensors", ".txt", ".model", ".jinja")
+
+
+class Manifest(BaseModel):
+    format_version: int = FORMAT_VERSION
+    selector: Literal["ttf", "epr", "ceil"]
+    task: str | None
+    scorer: dict[str, Any] | None
+    options: dict[str, Any]
+    seed: int
+    base_revision: str
+    training: dict[str, Any]
+    lm_calls: int
+    seconds: float
+    files: dict[str, str] = {}  # the SHA-256 of each
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    folder: Path
+    manifest: Manifest
+
+    @classmethod
+    def open(cls, folder: Path) -> "Checkpoint":
+        if not (folder / MANIFEST).is_file():
+            raise SelectorError(f"{folder} is not a checkpoint: it has no {MANIFEST}. `icl-select fit` makes one.")
+        try:
+            stored = json.loads((folder / MANIFEST).read_bytes())
+            if (version := stored["format_version"]) > FORMAT_VERSION:
+                raise SelectorError(f"The checkpoint {folder} has the newer format {version}. Upgrade icl-selectors.")
+            manifest = Manifest.model_validate(stored)
+        except SelectorError:
+            raise
+        except (OSError, ValueError, ValidationError, LookupError, TypeError) as error:
+            raise _damaged(folder, f"{MANIFEST} cannot be read ({brief(error)})") from error
+        encoders = ["", f"{QUERY_ENCODER}/"] if manifest.selector == "ceil" else [""]
+        needed = [TRAINED_ON, *(place + name for place in encoders for name in ("config.json", "model.safetensors"))]
+        for name in [*needed, *manifest.files]:
+            file = folder / name
+            if Path(name).is_absolute() or ".." in Path(name).parts or file.suffix not in _DATA_SUFFIXES:
+                raise _damaged(folder, f"it lists {name}, which is not a data file inside it")
+            if not file.is_file():
+                raise _damaged(folder, f"{name} is missing")
+            if file_hash(file) != manifest.files.get(name):
+                raise _damaged(folder, f"{name} does not match its checksum")
+        return cls(folder, manifest)
+
+    @classmethod
+    def write(
+        cls, folder: Path, manifest: Manifest, models: Mapping[str, Any], tokenizer: Any, trained_on: Iterable[str]
+    ) -> "Checkpoint":
+        """`models` is by subfolder, where "" is the pool's encoder."""
+        with cache.staged(folder) as temporary, quiet_transformers():
+            for place, model in models.items():
+                model.save_pretrained(temporary / place)
+                tokenizer.save_pretrained(temporary / place)
+            save_file({"hashes": np.array(sorted(map(input_hash, trained_on)), np.int64)}, temporary / TRAINED_ON)
+            files = sorted(file for file in temporary.rglob("*") if file.is_file())
+            hashes = {file.relative_to(temporary).as_posix(): file_hash(file) for file in files}
+            manifest = manifest.model_copy(update={"files": hashes})
+            (temporary / MANIFEST).write_text(manifest.model_dump_json(indent=2), "utf-8")
+        return cls(folder, manifest)
+
+    def copy_to(self, folder: Path) -> None:
+        require_unused(folder)
+        with cache.staged(folder) as temporary:
+            shutil.copytree(self.folder, temporary)
+
+    def count_trained_on(self, inputs: Collection[str]) -> int:
+        hashes = np.array([input_hash(text) for text in inputs], np.int64)
+        return int(np.isin(hashes, load_file(self.folder / TRAINED_ON)["hashes"]).sum())
+
+
+def require_unused(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise SelectorError(f"{folder} already holds something, which will not be overwritten. Choose a new folder.")
+
+
+def _damaged(folder: Path, cause: str) -> SelectorError:
+    return SelectorError(f"The checkpoint {folder} is damaged: {cause}. Copy it again, or rerun `icl-select fit`.")
