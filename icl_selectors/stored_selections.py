@@ -18,16 +18,7 @@ from icl_selectors.selectors.base import BaseSelector
 def _code_digest() -> str:
     """Selections are tied to the code that made them, so that no release or local edit replays another's."""
     package = Path(__file__).parent
-    patterns = (
-        "examples.py",
-        "lexical.py",
-        "determinantal.py",
-        "ridge.py",
-        "analysis/cka.py",
-        "selectors/*.py",
-        "encoding/*.py",
-        "training/*.py",
-    )
+    patterns = ("*.py", "analysis/cka.py", "selectors/*.py", "encoding/*.py", "training/*.py")
     return cache.digest([file.read_text("utf-8") for pattern in patterns for file in sorted(package.glob(pattern))])
 
 

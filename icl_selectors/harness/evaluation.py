@@ -81,7 +81,7 @@ def _evaluate_with_shots(given: dict[str, Any], lm: Any, seed: int | None) -> An
     if (plan := given["task_dict"].get(compat.PLAN_KEY)) is None:  # the caller loaded the tasks and the model
         plan, tasks = Plan(given["task_dict"]), compat.flat_tasks(given["task_dict"])
         select_for(plan, tasks, None, {}, LMScorer(lm), None, given["limit"], given["samples"], seed)
-    server.adopt_length_limit(lm)
+    server.adopt_length_limit(lm, plan.model_args)
     settings = {
         "system_instruction": given["system_instruction"],
         "apply_chat_template": bool(given["apply_chat_template"]),
@@ -89,7 +89,7 @@ def _evaluate_with_shots(given: dict[str, Any], lm: Any, seed: int | None) -> An
         "chat_template": lm.apply_chat_template if given["apply_chat_template"] else None,
     }
     bindings = {name: Binding(selection, lm, settings) for name, selection in plan.selected.items()}
-    with ExitStack() as stack:
+    with server.explaining_failures(lm), ExitStack() as stack:
         for part in [*bindings.values(), *plan.stock.values()]:
             stack.enter_context(part.bound())
         results = patches.stock["evaluate"](**given)

@@ -17,7 +17,7 @@ from icl_selectors import cache
 from icl_selectors.errors import SelectorError, UnsuitableTaskError, log
 from icl_selectors.harness import compat, patches
 from icl_selectors.harness.command_line import parse_options
-from icl_selectors.harness.secrets import scrub, without_secrets
+from icl_selectors.harness.secrets import model_arguments, scrub, without_secrets
 from icl_selectors.harness.stock_task import StockTask
 from icl_selectors.harness.task_rows import NoEffectError
 from icl_selectors.harness.task_selection import TaskSelection
@@ -35,9 +35,11 @@ class Plan:
     selected: dict[str, TaskSelection] = field(default_factory=dict)
     stock: dict[str, StockTask] = field(default_factory=dict)
     arguments: dict[str, Any] = field(default_factory=dict)  # those of `simple_evaluate` that the plan was made for
+    model_args: dict[str, Any] = field(default_factory=dict)  # of the model that it is being evaluated on
 
     def evaluate(self, **arguments: Any) -> Any:
         """The harness's `simple_evaluate` on the tasks that are already loaded."""
+        self.model_args = without_secrets(model_arguments(arguments.get("model_args")))
         manager = copy.copy(self.arguments["task_manager"])
         manager.load = lambda _tasks: {**self.loaded, compat.PLAN_KEY: self}
         results = patches.stock["simple_evaluate"](**{**arguments, **self.arguments, "task_manager": manager})

@@ -1,0 +1,69 @@
+"""BERTScore recall (Gupta, Gardner and Singh 2023): how well a row's tokens cover the query's."""
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from icl_selectors.encoding.search import nearest
+from icl_selectors.errors import SelectorError
+from icl_selectors.examples import Selection
+from icl_selectors.lexical import BM25Index, top_rows
+from icl_selectors.selectors.base import Banned
+from icl_selectors.selectors.dense import DenseSelector, EncoderOptions
+
+
+class BSROptions(EncoderOptions):
+    shortlist: int = Field(100, ge=1, le=5000, description="rerank this many rows by cosine, and as many by BM25")
+    layer: int | None = Field(None, ge=1, description="the layer whose token vectors are compared; default: the last")
+
+
+class BSRSelector(DenseSelector[BSROptions]):
+    """For each query token the best cosine with any token of the row, averaged. No training and no LLM call."""
+
+    name = "bsr"
+    options_type = BSROptions
+
+    def _resolve(self) -> None:
+        super()._resolve()
+        self._layer = self.options.layer or self.encoder.depth
+        if self._layer > self.encoder.depth:
+            raise SelectorError(f"Bad value layer={self._layer}: {self.options.encoder} has {self.encoder.depth}.")
+
+    def _index(self) -> None:
+        self._tokens = self.encoder.token_vectors(self.pool.inputs, self._layer)
+        self.vectors = self.encoder.vectors(self.pool.inputs, [self._layer])
+        self._words = BM25Index(self.pool.inputs)  # finds the row that shares one rare word, which a mean misses
+
+    def _rank(self, queries: list[str], k: int, banned: Banned) -> list[Selection]:
+        size = max(k, self.options.shortlist)
+        tokens = self._query_tokens(queries)
+        dense = nearest(self.vectors, self.encoder.encode(queries, [self._layer]), size, banned)
+        selections = []
+        for query, own, near, skip in zip(queries, tokens, dense, banned, strict=True):
+            rows = sorted({*near.ids, *top_rows(self._words.scores(query), size).tolist()}.difference(skip))
+            matches = best_matches(own, self._tokens.take(rows))
+            recall = matches.mean(1)
+            places = sorted(self._choose(matches, min(k, len(rows))), key=lambda place: (-recall[place], place))
+            selections.append(Selection(rows, recall.tolist()).at(places))
+        return selections
+
+    def _query_tokens(self, queries: list[str]) -> list[Tensor]:
+        """Without the tokenizer's own marks, which every row would cover."""
+        tokenizer = self.encoder.source.tokenizer()
+        marks = set(tokenizer.all_special_ids) - {tokenizer.unk_token_id}
+        vectors = self.encoder.token_vectors(queries, self._layer).take(range(len(queries)))
+        return [
+            own[[place for place, token in enumerate(ids) if token not in marks] or [0]].to(self.encoder.device)
+            for own, ids in zip(vectors, self.encoder.source.tokenize(queries), strict=True)
+        ]
+
+    def _choose(self, matches: Tensor, k: int) -> list[int]:
+        return matches.mean(1).argsort(descending=True, stable=True)[:k].tolist()
+
+
+def best_matches(query: Tensor, rows: list[Tensor]) -> Tensor:
+    """Rows x query tokens: each token's best cosine within each row."""
+    if not rows:
+        return torch.empty(0, len(query))
+    cosines = (torch.cat(rows).to(query.device).float() @ query.float().T).cpu()
+    return torch.segment_reduce(cosines, "max", lengths=torch.tensor([len(row) for row in rows]))
