@@ -24,9 +24,9 @@ def delimited_rows(text: str, columns: Sequence[str]) -> list[list[str]]:
     for line, row in rows:
         if len(row) != len(header) and not ends_in_separator:
             raise SelectorError(
-                f"the header has {len(header)} columns, but line {line} has {len(row)}: {lines[line - 1].strip()!r:.60}. "
-                f'Remove the line, or put "double quotes" around a value that holds a {SEPARATORS[separator]} '
-                "or a line break."
+                f"the header has {len(header)} columns, but line {line} has {len(row)}: "
+                f'{lines[line - 1].strip()!r:.60}. Remove the line, or put "double quotes" around a value that holds '
+                f"a {SEPARATORS[separator]} or a line break."
             )
     return [[row[position] for position in positions] for _, row in rows]
 
