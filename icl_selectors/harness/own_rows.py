@@ -5,20 +5,33 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from icl_selectors.examples import input_key
-from icl_selectors.harness.queries import Doc, answer_fields
+from icl_selectors.harness.queries import PROBED_DOCS, Doc, answer_fields, pool_text
 from icl_selectors.lexical import words
+
+MOSTLY = 0.8
 
 
 def pool_is_evaluation_split(task: Any, pool_inputs: Sequence[str], queries: Sequence[str]) -> bool:
     config, shots = task.config, task.fewshot_cfg
-    if shots.split is None and shots.samples is None:  # the harness's own order of preference
-        same = not task.has_training_docs() and not (task.has_validation_docs() and task.has_test_docs())
+    split, evaluated = shots.split, config.test_split or config.validation_split
+    if split is None and shots.samples is None:  # the harness's own order of preference
+        if not task.has_training_docs() and not (task.has_validation_docs() and task.has_test_docs()):
+            return True
         split = config.training_split or config.validation_split
-    else:
-        same, split = False, shots.split
-    if same or (split is not None and split == (config.test_split or config.validation_split)):
+    if split is not None and (split == evaluated or _same_rows(_raw(task, split), _raw(task, evaluated))):
         return True
-    return set(map(input_key, pool_inputs)) == set(map(input_key, queries))  # one file under two names
+    return set(map(input_key, pool_inputs)) == set(map(input_key, queries))
+
+
+def _raw(task: Any, split: str | None) -> Any:
+    """A split before `process_docs`, or no rows where the task keeps its data in another way."""
+    dataset = getattr(task, "dataset", None)
+    return dataset.get(split, ()) if isinstance(dataset, dict) else ()
+
+
+def _same_rows(one: Any, other: Any) -> bool:
+    """One file under two names."""
+    return len(one) == len(other) > 0 and all(row == twin for row, twin in zip(one, other, strict=True))
 
 
 def own_inputs(
@@ -27,30 +40,59 @@ def own_inputs(
     """For each doc, the inputs of the pool rows that are, or may be, that doc.
 
     Row numbers will not do, since `process_docs` may filter and shuffle. Nor will the input alone: a task that shuffles
-    its choices, or processes shots in its own way, writes the same doc in two ways.
+    its choices, or repeats each question under several prompts, writes the same doc in several ways.
     """
     known = set(map(input_key, pool_inputs))
-    if all(input_key(query) in known for query in queries):
+    processed = task.config.process_docs or task.fewshot_cfg.process_docs
+    if not processed and all(input_key(query) in known for query in queries):
         return [{query} for query in queries]
-    fields = _identifying_fields(pool) - answer_fields(task, docs[0])
+    answers = answer_fields(task, docs[0])
+    question = _question_field(task, pool, answers)
+    # Any of these may come from the answer, so they are the last resort, for a doc that is found in no other way.
+    others = [field for field in pool[0].keys() - answers if _distinct(pool, field) > MOSTLY * len(pool)]
 
     def marks(doc: Doc, text: str) -> list[Hashable]:
-        return [tuple(sorted(words(text))), *((field, repr(doc.get(field))) for field in fields)]
+        return [tuple(sorted(words(text))), *_values(doc, question)]
 
     inputs_by_mark: dict[Hashable, set[str]] = defaultdict(set)
     for row, text in zip(pool, pool_inputs, strict=True):
-        for mark in marks(row, text):
+        for mark in [*marks(row, text), *_values(row, others)]:
             inputs_by_mark[mark].add(text)
+
+    def marked(wanted: list[Hashable]) -> set[str]:
+        return {text for mark in wanted for text in inputs_by_mark.get(mark, ())}
+
     return [
-        {query}.union(*(inputs_by_mark.get(mark, ()) for mark in marks(doc, query)))
+        {query} | (marked(marks(doc, query)) or marked(_values(doc, others)))
         for doc, query in zip(docs, queries, strict=True)
     ]
 
 
-def _identifying_fields(pool: Sequence[Doc]) -> set[str]:
-    """Fields, such as an id or the bare question, that few rows share."""
-    return {
-        field
-        for field, value in pool[0].items()
-        if isinstance(value, str | int) and len({repr(row.get(field)) for row in pool}) > 0.8 * len(pool)
-    }
+def _values(doc: Doc, fields: Sequence[str]) -> list[Hashable]:
+    return [(field, value) for field in fields if isinstance(value := doc.get(field), str | int) and value != ""]
+
+
+def _distinct(rows: Sequence[Doc], field: str) -> int:
+    return len({value for row in rows if isinstance(value := row.get(field), str | int)})
+
+
+def _question_field(task: Any, pool: Sequence[Doc], answers: set[str]) -> list[str]:
+    """The longest field, if any, that the prompt shows and that stands for one row of the unprocessed split."""
+    raw = _raw(task, task.config.test_split or task.config.validation_split)
+    sources = len(raw) or len(pool)
+    probed = [(row, input_key(pool_text(task, row))) for row in pool[:PROBED_DOCS]]
+
+    def shown_length(field: str) -> int:
+        values = [(input_key(value), text) for row, text in probed if isinstance(value := row.get(field), str)]
+        return sum(len(value) for value, text in values if value in text)
+
+    def identifies(field: str) -> bool:
+        if MOSTLY * min(sources, len(pool)) < _distinct(pool, field) <= sources:
+            return True
+        # A task that both drops and repeats rows has too few values for that count, so ask the split itself.
+        column = raw[field][:1000] if field in getattr(raw, "column_names", ()) else ()
+        return len(set(map(repr, column))) > MOSTLY * len(column)
+
+    lengths = {field: shown_length(field) for field in pool[0] if field not in answers}
+    longest_first = sorted(filter(lengths.get, lengths), key=lengths.__getitem__, reverse=True)
+    return next(([field] for field in longest_first if identifies(field)), [])

@@ -4,9 +4,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from icl_selectors.errors import UnsuitableTaskError, log
+from lm_eval.api.samplers import FirstNSampler
+
+from icl_selectors.errors import UnsuitableTaskError, brief, log
 from icl_selectors.harness.compat import replaced
-from icl_selectors.harness.task_rows import stock_pool
+from icl_selectors.harness.task_rows import GivenShots, stock_pool
 from icl_selectors.harness.task_selection import RECORD_VERSION
 from icl_selectors.harness.yaml_form import named_sampler
 
@@ -14,7 +16,12 @@ from icl_selectors.harness.yaml_form import named_sampler
 class StockTask:
     def __init__(self, task: Any, sampler: str, error: UnsuitableTaskError) -> None:
         self.task, self.error = task, error
-        self.record = {"format_version": RECORD_VERSION, "status": "stock", "selector": sampler, "reason": str(error)}
+        self.record: dict[str, Any] = {
+            "format_version": RECORD_VERSION,
+            "status": "stock",
+            "selector": sampler,
+            "reason": str(error),
+        }
 
     def warn(self) -> None:
         name, sampler = self.task.config.task, self.record["selector"]
@@ -22,14 +29,32 @@ class StockTask:
 
     @contextmanager
     def bound(self) -> Iterator[None]:
-        """The harness stops on a pool that is too small, which must not sink the rest of a suite."""
+        """The harness stops on shots that it cannot draw or write, which must not sink the rest of a suite."""
         task, asked = self.task, self.task.get_config("num_fewshot") or 0
         with ExitStack() as changes:
             if named := named_sampler(task):
                 changes.enter_context(replaced(named, "warned", True))
-            if hasattr(task, "sampler"):
-                draws_one_spare = task.fewshot_cfg.split == task.config.test_split
-                if (available := max(0, len(stock_pool(task)) - draws_one_spare)) < asked:
-                    log.warning(f"{task.config.task}: the pool allows {available} shots, not {asked}.")
+            if asked and hasattr(task, "sampler"):
+                available, cause = self._available_shots()
+                if available < asked:
+                    log.warning(f"{task.config.task}: {cause} allows {available} shots, not {asked}.")
+                    self.record |= {"shots_requested": asked, "mean_shots": available}
                     changes.enter_context(replaced(task.config, "num_fewshot", available))
             yield
+
+    def _available_shots(self) -> tuple[int, str]:
+        task, pool = self.task, stock_pool(self.task)
+        doc = task.task_docs[0]
+        if (error := self._prompt_error(doc, pool[:1])) and not self._prompt_error(doc, []):
+            return 0, f"lm-eval cannot write this task's rows as shots ({brief(error)}), which"
+        leaves_doc_out = task.fewshot_cfg.split == task.config.test_split
+        needs_spare = leaves_doc_out and (not isinstance(task.sampler, FirstNSampler) or doc in pool)
+        return max(0, len(pool) - needs_spare), "the pool"
+
+    def _prompt_error(self, doc: Any, shots: list[Any]) -> Exception | None:
+        try:
+            with replaced(self.task, "sampler", GivenShots(shots)):
+                self.task.fewshot_context(doc, num_fewshot=len(shots))
+        except Exception as error:  # a task's own templates and functions can fail in any way
+            return error
+        return None

@@ -12,7 +12,7 @@ from icl_selectors.errors import SelectorError, UnsuitableTaskError, brief
 from icl_selectors.examples import Example, input_key
 from icl_selectors.harness import compat
 from icl_selectors.harness.own_rows import own_inputs, pool_is_evaluation_split
-from icl_selectors.harness.queries import Doc, inputs_of
+from icl_selectors.harness.queries import Doc, inputs_of, pool_text
 from icl_selectors.selectors.context import FitContext, Request, Scorer
 from icl_selectors.selectors.pool import checked_text
 
@@ -21,7 +21,7 @@ class NoEffectError(UnsuitableTaskError):
     """Nothing is wrong with the task, but there is nothing for a selector to do."""
 
 
-class _GivenShots:
+class GivenShots:
     """A sampler that has made up its mind."""
 
     def __init__(self, docs: list[Doc]) -> None:
@@ -68,7 +68,8 @@ class TaskRows:
         for number, text in enumerate(self.queries):
             checked_text(text, f"Doc {number}")
         self.examples = [
-            Example(text, shot.output, shot.choices) for text, shot in zip(inputs, self._shown, strict=True)
+            Example(text, shot.output or self._answer_in_question(position).strip(), shot.choices)
+            for position, (text, shot) in enumerate(zip(inputs, self._shown, strict=True))
         ]
         self.shared = pool_is_evaluation_split(self.task, inputs, self.queries)
         self.own: list[set[str]] = (
@@ -79,7 +80,7 @@ class TaskRows:
 
     def _check_sampler_is_used(self) -> None:
         if type(self.task).fewshot_context is not ConfigurableTask.fewshot_context:
-            sampler = _GivenShots([])
+            sampler = GivenShots([])
             with compat.replaced(self.task, "sampler", sampler):
                 self.task.fewshot_context(self.docs[0], num_fewshot=1)
             if not sampler.asked:
@@ -91,16 +92,22 @@ class TaskRows:
         try:
             question = task.doc_to_text(doc, templates.doc_to_text)
             choices = task.doc_to_choice(doc, templates.doc_to_choice) if templates.doc_to_choice else None
-            answer = task.doc_to_target(doc, templates.doc_to_target)
+            answer = _one_answer(task.doc_to_target(doc, templates.doc_to_target), bool(templates.doc_to_choice))
+            task.resolve_field(doc, templates.gen_prefix)
             if task.multiple_input:
                 question, answer = answer, question
-            answer = (
-                answer[0] if isinstance(answer, list) else choices[answer] if _is_index(answer, choices) else answer
-            )
+            if _is_index(answer, choices):
+                unlabelled = answer < 0 and not isinstance(templates.doc_to_target, int)
+                answer = choices[answer] if not unlabelled else answer
         except Exception:
             return None
         readable = isinstance(question, str) and isinstance(answer, str | None)
         return Example(question, answer or "", choices) if readable else None
+
+    def _answer_in_question(self, position: int) -> str:
+        """Some templates for shots write the answer after the question, and leave the target empty."""
+        shown, question = self._shown[position].input, pool_text(self.task, self.pool[position])
+        return shown.removeprefix(question) if shown.startswith(question) else ""
 
     def answers(self, doc: Doc) -> list[str]:
         """Every output that is right for an evaluation doc. Only records use this."""
@@ -121,7 +128,11 @@ class TaskRows:
     def render(self, doc: Doc, shots: Sequence[int], **settings: Any) -> Any:
         """The harness's own prompt for `doc` with these positions of the pool as its shots."""
         settings["gen_prefix"] = self.task.doc_to_prefix(doc)
-        with compat.replaced(self.task, "sampler", _GivenShots([self.pool[shot] for shot in shots])):
+        target, indexed = self.task.doc_to_target, bool(self.task.fewshot_cfg.doc_to_choice)
+        with (
+            compat.replaced(self.task, "sampler", GivenShots([self.pool[shot] for shot in shots])),
+            compat.replaced(self.task, "doc_to_target", lambda *args: _one_answer(target(*args), indexed)),
+        ):
             return type(self.task).fewshot_context(self.task, doc, num_fewshot=len(shots), **settings)
 
     def fit_context(self, scorer: Scorer | None) -> FitContext:
@@ -146,11 +157,19 @@ class TaskRows:
             turns += [message.to_text() for message in messages]
         text = "".join(turns).removesuffix(templates.fewshot_delimiter)
         scored = shot.input if self.task.multiple_input else shot.output
+        if not scored:
+            text, scored = text.rstrip(), self._answer_in_question(anchor).rstrip()
         return text.removesuffix(scored), scored
 
 
 def stock_pool(task: Any) -> list[Doc]:
     return list(getattr(getattr(task, "sampler", None), "df", ()))
+
+
+def _one_answer(target: Any, indexed: bool) -> Any:
+    """What a shot shows. The harness alone stops on a list of indices, as in webqs, and on a plain number."""
+    answer = target[0] if isinstance(target, list) and target else target
+    return str(answer) if isinstance(answer, int | float) and not indexed else answer
 
 
 def _is_index(answer: object, choices: object) -> bool:
