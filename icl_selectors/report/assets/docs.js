@@ -1,0 +1,144 @@
+// The "Single docs" browser. Dataset text reaches the page only as text nodes.
+"use strict";
+
+const DOCS_PER_PAGE = 3;
+
+async function unpack(holder) {
+  const bytes = Uint8Array.from(atob(holder.textContent), (character) => character.charCodeAt(0));
+  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
+}
+
+function element(tag, className, ...children) {
+  const node = document.createElement(tag);
+  node.className = className;
+  node.append(...children);
+  return node;
+}
+
+function labelled(label, className, text, ...after) {
+  return element("p", "", element("small", "", label), element("bdi", className, text), ...after);
+}
+
+function mark(score, isProportion) {
+  if (isProportion && score === 1) return element("span", "mark better", " ✓");
+  if (isProportion && score === 0) return element("span", "mark worse", " ✗");
+  return element("span", "mark", isProportion ? (100 * score).toFixed(1) : score.toPrecision(4));
+}
+
+class DocBrowser {
+  constructor(root, index, pool) {
+    Object.assign(this, { root, index, pool, page: 0, drawings: 0 });
+    this.colours = JSON.parse(root.dataset.colours);
+    this.blocks = root.querySelectorAll(".block");
+    this.searchable = index.queries.map((query) => query.toLowerCase());
+    this.offer("model", index.columns.map((column) => column.model));
+    this.offerShots();
+    if (!index.scores || this.chosenColumns().length < 2) this.control("show").value = "all";
+    this.control("show").disabled = !index.scores;
+    this.control("model").addEventListener("input", () => this.offerShots());
+    root.addEventListener("input", () => this.filter());
+    this.control("previous").addEventListener("click", () => this.draw(this.page - 1));
+    this.control("next").addEventListener("click", () => this.draw(this.page + 1));
+    this.filter();
+  }
+
+  control(name) {
+    return this.root.querySelector(`[name=${name}]`);
+  }
+
+  offer(name, values) {
+    this.control(name).replaceChildren(...[...new Set(values)].map((value) => new Option(value, value)));
+  }
+
+  offerShots() {
+    const before = Number(this.control("shots").value || NaN);
+    const model = this.control("model").value;
+    const counts = this.index.columns.filter((column) => column.model === model).map((column) => column.shots);
+    this.offer("shots", counts);
+    this.control("shots").value = counts.includes(before) ? before : Math.max(...counts);
+  }
+
+  chosenColumns() {
+    const model = this.control("model").value;
+    const shots = Number(this.control("shots").value);
+    const { columns } = this.index;
+    return [...columns.keys()].filter((at) => columns[at].model === model && columns[at].shots === shots);
+  }
+
+  filter() {
+    const { ids, scores } = this.index;
+    const columns = this.chosenColumns();
+    const onlyDisagreements = this.control("show").value === "disagree";
+    const search = this.control("search").value.trim().toLowerCase();
+    const disagree = (doc) => columns.some((column) => scores[column][doc] !== scores[columns[0]][doc]);
+    const wanted = /^#\d+$/.test(search)
+      ? (doc) => ids[doc] === Number(search.slice(1))
+      : (doc) => (!onlyDisagreements || disagree(doc)) && this.searchable[doc].includes(search);
+    this.matches = [...ids.keys()].filter(wanted);
+    this.draw(0);
+  }
+
+  async draw(page) {
+    this.page = page;
+    const start = page * DOCS_PER_PAGE;
+    const docs = this.matches.slice(start, start + DOCS_PER_PAGE);
+    this.control("previous").disabled = page === 0;
+    this.control("next").disabled = start + DOCS_PER_PAGE >= this.matches.length;
+    const drawing = ++this.drawings;
+    const cards = await Promise.all(docs.map((doc) => this.card(doc)));
+    if (drawing !== this.drawings) return; // the reader has moved on meanwhile
+    this.root.querySelector(".list").replaceChildren(...cards);
+    this.root.querySelector("output").textContent = docs.length
+      ? `${start + 1}–${start + docs.length} of ${this.matches.length.toLocaleString("en")}`
+      : "No docs match";
+  }
+
+  async card(doc) {
+    const { docsPerBlock, ids, queries } = this.index;
+    const block = await unpack(this.blocks[Math.floor(doc / docsPerBlock)]);
+    const { target, runs } = block[doc % docsPerBlock];
+    const header = element("header", "", labelled(`#${ids[doc]}`, "query", queries[doc]), labelled("Gold", "target", target));
+    const sides = this.chosenColumns().map((column) => this.side(doc, column, runs[column], target));
+    return element("article", "doc", header, element("div", "sides", ...sides));
+  }
+
+  side(doc, column, run, target) {
+    const { selector, seed, shots } = this.index.columns[column];
+    const dot = element("span", "dot");
+    dot.style.background = this.colours[selector];
+    const title = element("h4", "", dot, selector, element("small", "", seed === null ? "" : ` seed ${seed}`));
+    if (this.index.scores) title.append(mark(this.index.scores[column][doc], this.index.isProportion));
+    const side = element("section", "side", title, labelled("Model", "answer", run.answer));
+    if (!run.shots) {
+      if (shots) side.append(element("p", "hint", "lm-eval does not record the shots that it draws itself."));
+      return side;
+    }
+    if (run.vote !== null) side.append(labelled("No LLM", "output", run.vote, mark(Number(run.voteCorrect), true)));
+    const remarks = [run.twins && `Twins in the pool: ${run.twins}.`, run.trimmed && `Shots trimmed: ${run.trimmed}.`];
+    side.append(element("p", "hint", ["Shots, from the end of the prompt back.", ...remarks.filter(Boolean)].join(" ")));
+    const ranked = run.scores.some(Boolean); // a random draw scores every shot 0
+    const items = run.shots.map((row, at) => this.shot(row, ranked ? run.scores[at] : null, target));
+    side.append(element("ol", "", ...items.reverse()));
+    return side;
+  }
+
+  shot(row, score, target) {
+    const [id, input, output] = this.pool[row];
+    const facts = element("small", "", score === null ? `row ${id}` : `row ${id} · ${score}`);
+    const isGold = output.trim() === target.trim();
+    return element("li", "", facts, element("bdi", "", input), element("bdi", isGold ? "output gold" : "output", output));
+  }
+}
+
+// A suite has dozens of panels: unpack each only when it comes into view.
+const observer = new IntersectionObserver((entries) => {
+  for (const { target, isIntersecting } of entries) {
+    if (!isIntersecting) continue;
+    observer.unobserve(target);
+    const root = target.querySelector(".docs");
+    Promise.all([".index", ".pool"].map((part) => unpack(root.querySelector(part)))).then(
+      ([index, pool]) => new DocBrowser(root, index, pool),
+    );
+  }
+}, { rootMargin: "400px" });
+document.querySelectorAll(".docs").forEach((docs) => observer.observe(docs.closest(".panel")));

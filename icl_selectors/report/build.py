@@ -1,0 +1,84 @@
+"""From folders of lm-eval output to everything that the report says."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from icl_selectors.report.caveats import caveats
+from icl_selectors.report.comparisons import compare_models, compare_selectors
+from icl_selectors.report.discovery import find_runs
+from icl_selectors.report.groups import AVERAGE, average_panel, group_panels
+from icl_selectors.report.labels import STOCK, ZERO_SHOT
+from icl_selectors.report.panels import Panel
+from icl_selectors.report.published import add_published
+from icl_selectors.report.runs import Run
+from icl_selectors.report.samples import TextTable
+from icl_selectors.report.scores import newest_runs, task_panels
+from icl_selectors.studies.state import StudyState
+
+_MOST_HEADLINE_PANELS = 12
+
+
+@dataclass
+class Report:
+    title: str
+    panels: list[Panel]
+    comparisons: int  # how many differences from the baseline were corrected together
+    notes: list[str]
+    texts: TextTable
+    published_source: str | None
+
+    @property
+    def headline_panels(self) -> list[Panel]:
+        """All panels, or for a large suite those that no group of lm-eval's sums up."""
+        if len(self.panels) <= _MOST_HEADLINE_PANELS:
+            return self.panels
+        grouped = {task for panel in self.panels if panel.task != AVERAGE for task in panel.members}
+        return [panel for panel in self.panels if panel.task not in grouped]
+
+
+def build_report(
+    paths: Sequence[Path], *, baseline: str | None = None, metrics: Sequence[str] = (), average: bool = False
+) -> Report:
+    findings, states = find_runs(paths)
+    study = states[0] if len(states) == 1 else StudyState()
+    notes = findings.notes
+    runs = newest_runs(findings.runs, notes)
+    metrics = metrics or _usable_metrics(study, runs, notes)
+    tasks = task_panels(runs, metrics, notes)
+    averaged = average_panel(tasks, notes) if average or study.average else []
+    panels = [*group_panels(findings.groups, runs, metrics, notes), *tasks, *averaged]
+    for panel in panels:
+        _sort_rows(panel)
+    comparisons = compare_selectors(panels, baseline or _usable_baseline(study, runs, notes), notes)
+    compare_models(panels)
+    if study.published:
+        add_published(panels, study.published)
+    return Report(
+        title=study.title or "Few-shot selectors compared",
+        panels=panels,
+        comparisons=comparisons,
+        notes=list(dict.fromkeys(notes + caveats(runs, panels))),
+        texts=findings.texts,
+        published_source=study.published.source if study.published else None,
+    )
+
+
+def _usable_baseline(study: StudyState, runs: list[Run], notes: list[str]) -> str | None:
+    """A study whose baseline failed still gets a report of the rest."""
+    if study.baseline and all(run.selector != study.baseline for run in runs):
+        notes.append(f"The study's baseline, {study.baseline}, has no results.")
+        return None
+    return study.baseline
+
+
+def _usable_metrics(study: StudyState, runs: list[Run], notes: list[str]) -> list[str]:
+    known = {"all", *(key.partition(",")[0] for run in runs for key in run.scores)}
+    notes += [f"No run has the study's metric {metric}." for metric in study.metrics if metric not in known]
+    return [metric for metric in study.metrics if metric in known]
+
+
+def _sort_rows(panel: Panel) -> None:
+    """By model, then shot count, with the selectors that need no thought first and the others as they ran."""
+    models, selectors = panel.models, [ZERO_SHOT, STOCK, "random", *panel.selectors]
+    panel.rows.sort(key=lambda row: (models.index(row.model), row.shots or 0, selectors.index(row.selector)))

@@ -1,0 +1,103 @@
+"""Selectors against the baseline, and models against each other."""
+
+from collections import defaultdict
+from itertools import combinations
+from math import isclose
+
+from icl_selectors.errors import SelectorError
+from icl_selectors.report.labels import STOCK, ZERO_SHOT
+from icl_selectors.report.panels import Lead, ModelOrder, Panel, Row
+from icl_selectors.report.statistics import Difference, correct_by_holm, paired_difference
+
+
+def compare_selectors(panels: list[Panel], baseline: str | None, notes: list[str]) -> int:
+    """Fills in each row's difference from the baseline, and returns how many there are."""
+    selectors = list(dict.fromkeys(selector for panel in panels for selector in panel.selectors))
+    if baseline and baseline not in selectors:
+        raise SelectorError(f"No run used the baseline {baseline!r}. They used: {', '.join(selectors)}")
+    family = []
+    for panel in panels:
+        few_shot = [name for name in panel.selectors if name != ZERO_SHOT]
+        preferred = [baseline] if baseline else ["random", STOCK, *few_shot]
+        # In a group where some tasks kept their own shots, the baseline is named "random on 3 of 5 tasks".
+        candidates = (own for name in preferred for own in panel.selectors if name in (own, own.partition(" on ")[0]))
+        panel.baseline = next(candidates, None)
+        references = {(row.model, row.shots): row for row in panel.rows if row.selector == panel.baseline}
+        unmatched = []
+        for row in panel.rows:
+            if row.selector in (panel.baseline, ZERO_SHOT):
+                continue
+            reference = references.get((row.model, 0 if panel.baseline == ZERO_SHOT else row.shots))
+            if reference is None:
+                unmatched.append(row.model)
+            elif difference := _paired(row, reference):
+                row.difference = difference
+                family.append(difference)
+        if unmatched:
+            notes.append(
+                f"On {panel.task}, some rows of {', '.join(dict.fromkeys(unmatched))} have no difference: "
+                f"{panel.baseline or baseline} did not run with the same model, docs and shot count."
+            )
+    correct_by_holm(family)
+    return len(family)
+
+
+def compare_models(panels: list[Panel]) -> None:
+    family = []
+    for panel in panels:
+        by_shots: dict[int | None, dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
+        for row in panel.rows:
+            by_shots[row.shots][row.selector].append(row)
+        for shots, by_selector in by_shots.items():
+            rankings = {
+                selector: sorted(rows, key=lambda row: row.score, reverse=panel.higher_is_better)
+                for selector, rows in by_selector.items()
+                if len(rows) > 1
+            }
+            leads = {
+                selector: [
+                    Lead(a.model, b.model, isclose(a.score, b.score), _paired(a, b)) for a, b in combinations(rows, 2)
+                ]
+                for selector, rows in rankings.items()
+            }
+            family += [lead.difference for pairs in leads.values() for lead in pairs if lead.difference]
+            if rankings:
+                panel.orders.append(ModelOrder(shots, rankings, leads))
+    correct_by_holm(family)
+
+
+def order_verdict(order: ModelOrder) -> str:
+    """Whether the selector changes which model is better, as a sentence."""
+    if len(order.leads) < 2:
+        return "Only one selector ran on several models."
+    wins: dict[tuple[str, str], list[tuple[str, Lead]]] = defaultdict(list)
+    for selector, leads in order.leads.items():
+        for lead in leads:
+            if not lead.tied:
+                wins[lead.ahead, lead.behind].append((selector, lead))
+    if not wins:
+        return "The models tie with every selector."
+    swapped = [(a, b) for a, b in wins if (b, a) in wins]
+    if not swapped:
+        return "No selector reverses the order of the models."
+    for a, b in swapped:
+        there, back = ([name for name, lead in wins[pair] if is_clear(lead)] for pair in ((a, b), (b, a)))
+        if there and back:
+            return (
+                f"The order of the models changes: {a} beats {b} with {there[0]} and loses with {back[0]}, "
+                "significantly both times."
+            )
+    a, b = swapped[0]
+    tested = all(lead.difference for pair in ((a, b), (b, a)) for _, lead in wins[pair])
+    return f"{a} is ahead of {b} with {wins[a, b][0][0]} and behind with {wins[b, a][0][0]}, " + (
+        "but that reversal may be chance." if tested else "but that reversal cannot be tested without per-doc scores."
+    )
+
+
+def is_clear(lead: Lead) -> bool:
+    return lead.difference is not None and lead.difference.significant
+
+
+def _paired(row: Row, reference: Row) -> Difference | None:
+    # Rows of one panel that have per-doc scores have them for the same docs: see discovery._name_tasks.
+    return paired_difference(row.strata, reference.strata) if row.strata and reference.strata else None

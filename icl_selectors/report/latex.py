@@ -1,0 +1,67 @@
+"""table.tex, for a paper. It needs the booktabs package."""
+
+from icl_selectors.report import wording
+from icl_selectors.report.build import Report
+from icl_selectors.report.overview import Entry, overview
+
+_ESCAPES = str.maketrans(
+    {character: "\\" + character for character in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
+    # At the start of a row, these would be read as part of the line break before it.
+    | {"[": "{[}", "*": "{*}"}
+)
+
+
+def latex_table(report: Report) -> str:
+    panels = report.headline_panels
+    lines = [
+        r"% Needs \usepackage{booktabs}.",
+        r"\begin{table}",
+        r"\centering",
+        rf"\begin{{tabular}}{{l{'r' * len(panels)}}}",
+        r"\toprule",
+        _line("", [escape(panel.task) for panel in panels]),
+        _line("Selector", [escape(panel.metric_label) for panel in panels]),
+    ]
+    for block in overview(panels):
+        heading = escape(f"{block.model}, {wording.shots(block.shots)} shots")
+        lines += [r"\midrule", rf"\multicolumn{{{len(panels) + 1}}}{{l}}{{\textit{{{heading}}}}} \\"]
+        for selector, entries in block.lines.items():
+            lines.append(_line(escape(selector), [_score(entry) if entry else "--" for entry in entries]))
+            published = [wording.published(entry.row, entry.panel) if entry else "" for entry in entries]
+            if any(published):
+                lines.append(_line(r"\quad paper", published))
+    lines += [r"\bottomrule", r"\end{tabular}", rf"\caption{{{_caption(report)}}}", r"\end{table}"]
+    return "\n".join(lines) + "\n"
+
+
+def escape(text: str) -> str:
+    return wording.printable(text).translate(_ESCAPES)
+
+
+def _line(label: str, cells: list[str]) -> str:
+    return " & ".join([label, *cells]) + r" \\"
+
+
+def _score(entry: Entry) -> str:
+    row, panel = entry.row, entry.panel
+    text = wording.number(row.score, panel)
+    if entry.best:
+        text = rf"\textbf{{{text}}}"
+    if row.difference and row.difference.significant:
+        text += "$^{*}$"
+    return text + (rf" {{\scriptsize {wording.interval(row.interval, panel)}}}" if row.interval else "")
+
+
+def _caption(report: Report) -> str:
+    panels = report.headline_panels
+    caption = escape(f"{report.title}. Scores with 95% intervals; the best is in bold.")
+    if baselines := dict.fromkeys(p.baseline for p in panels if p.baseline and any(r.difference for r in p.rows)):
+        caption += (
+            f" $^{{*}}$: differs from {escape(' or '.join(baselines))} in a paired test, "
+            f"$p < 0.05$ after Holm's correction for {report.comparisons} comparisons."
+        )
+    if any(row.not_comparable for panel in panels for row in panel.rows):
+        caption += " Paper values in parentheses were measured in another setting."
+    return caption

@@ -1,0 +1,24 @@
+"""Writes the report's files."""
+
+from pathlib import Path
+
+from icl_selectors.cache import write_atomically
+from icl_selectors.errors import SelectorError
+from icl_selectors.report.build import Report
+from icl_selectors.report.latex import latex_table
+from icl_selectors.report.page import html_page
+from icl_selectors.report.summary import summary_csv
+from icl_selectors.report.terminal import terminal_text
+
+
+def publish(report: Report, folder: Path) -> None:
+    """Prints the tables, and writes summary.csv, table.tex and report.html into `folder`."""
+    print(terminal_text(report))
+    contents = {"summary.csv": summary_csv(report), "table.tex": latex_table(report), "report.html": html_page(report)}
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, text in contents.items():
+            write_atomically(folder / name, text.encode(errors="replace"))
+    except OSError as error:
+        raise SelectorError(f"Cannot write to {folder} ({error.strerror}); choose another --output_path") from error
+    print(f"\nWrote {', '.join(contents)} in {folder}")

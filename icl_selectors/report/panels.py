@@ -1,0 +1,87 @@
+"""What the report shows: a panel for each task and metric, with a row for each model, selector and shot count."""
+
+from dataclasses import dataclass, field
+
+from icl_selectors.report.runs import Run
+from icl_selectors.report.statistics import Difference, Interval, Stratum
+
+
+@dataclass
+class ShotFacts:
+    """What a selector's shots were like. Means over seeds."""
+
+    vote: float | None  # the score with no LLM
+    mean_shots: float
+    twins: float
+    trimmed: float
+    cold_seconds: float
+
+
+@dataclass
+class Row:
+    model: str
+    selector: str
+    shots: int | None  # None for a group whose tasks differ in it
+    score: float
+    interval: Interval | None
+    seed_scores: list[float]
+    strata: list[Stratum] | None  # None where docs cannot be paired
+    facts: ShotFacts | None
+    runs: list[Run]
+    difference: Difference | None = None
+    published: float | None = None
+    not_comparable: list[str] = field(default_factory=list)  # why `published` is no yardstick for this row
+
+
+@dataclass
+class Lead:
+    """One model's score minus another's, with one selector."""
+
+    ahead: str
+    behind: str
+    tied: bool
+    difference: Difference | None
+
+
+@dataclass
+class ModelOrder:
+    shots: int | None
+    rankings: dict[str, list[Row]]  # by selector, best model first
+    leads: dict[str, list[Lead]]  # by selector, for every pair of models
+
+
+@dataclass
+class Panel:
+    task: str
+    key: str  # lm-eval's "metric,filter"
+    docs: int
+    higher_is_better: bool
+    is_proportion: bool
+    rows: list[Row]
+    members: list[str] = field(default_factory=list)  # the tasks of a group
+    baseline: str | None = None
+    orders: list[ModelOrder] = field(default_factory=list)
+
+    @property
+    def metric(self) -> str:
+        return self.key.partition(",")[0]
+
+    @property
+    def filter(self) -> str:
+        return self.key.partition(",")[2]
+
+    @property
+    def metric_label(self) -> str:
+        return self.metric if self.filter == "none" else f"{self.metric}, {self.filter}"
+
+    @property
+    def scale(self) -> int:
+        return 100 if self.is_proportion else 1
+
+    @property
+    def models(self) -> list[str]:
+        return list(dict.fromkeys(row.model for row in self.rows))
+
+    @property
+    def selectors(self) -> list[str]:
+        return list(dict.fromkeys(row.selector for row in self.rows))

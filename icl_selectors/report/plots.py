@@ -1,0 +1,105 @@
+"""Score by shot count and by the cost of selecting, as SVG."""
+
+import io
+import textwrap
+import warnings
+from collections.abc import Callable, Mapping
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullLocator
+
+from icl_selectors.report.panels import Panel, Row
+
+# Okabe and Ito's colours, which readers with colour blindness can tell apart, then some of Tol's.
+PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#332288", "#882255", "#999933")
+NEUTRAL = "#6b7280"
+_MARKERS = "osD^vP"
+_MODELS_ACROSS = 3
+_TITLE_WIDTH, _LEGEND_WIDTH = 36, 20  # characters
+_LEAST_SECONDS = 0.01  # a log axis has no zero
+_STYLE = {
+    "text.parse_math": False,  # a "$" in a name is text
+    "svg.fonttype": "none",
+    "svg.hashsalt": "icl-selectors",
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": "#9ca3af",
+    "axes.grid": True,
+    "grid.color": "#eef0f3",
+}
+
+
+def plot_by_shots(panel: Panel, colours: Mapping[str, str]) -> str | None:
+    rows = [row for row in panel.rows if row.shots is not None]
+    counts = sorted({row.shots or 0 for row in rows})
+    if len(counts) < 2:
+        return None
+
+    def finish(axes: Axes) -> None:
+        axes.set_xticks(counts)
+        axes.set_xlabel("shots")
+
+    def position(row: Row) -> float:
+        """Selectors stand a little apart, or their intervals would hide each other."""
+        selectors = list(dict.fromkeys(other.selector for other in rows if other.shots == row.shots))
+        step = (counts[-1] - counts[0]) * min(0.025, 0.12 / len(selectors))
+        return (row.shots or 0) + step * (selectors.index(row.selector) - (len(selectors) - 1) / 2)
+
+    return _plot(panel, rows, colours, position, finish)
+
+
+def plot_by_cost(panel: Panel, colours: Mapping[str, str]) -> str | None:
+    most_shots = max((row.shots or 0 for row in panel.rows if row.facts), default=0)
+    rows = [row for row in panel.rows if row.facts and (row.shots or 0) == most_shots]
+    if len({row.selector for row in rows}) < 2:
+        return None
+
+    def finish(axes: Axes) -> None:
+        axes.set_xscale("log")
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.xaxis.set_minor_locator(NullLocator())
+        low, high = axes.get_xlim()
+        axes.set_xlim(low / 3.2, high * 3.2)  # at least a decade, so that there is a tick to read
+        axes.set_xlabel(f"seconds to select {most_shots or 'the'} shots, empty cache")
+
+    return _plot(
+        panel, rows, colours, lambda row: max(row.facts.cold_seconds if row.facts else 0, _LEAST_SECONDS), finish
+    )
+
+
+def _plot(
+    panel: Panel,
+    rows: list[Row],
+    colours: Mapping[str, str],
+    position: Callable[[Row], float],
+    finish: Callable[[Axes], None],
+) -> str:
+    models = list(dict.fromkeys(row.model for row in rows))
+    across, down = min(len(models), _MODELS_ACROSS), -(-len(models) // _MODELS_ACROSS)
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser draws the text, with its own fonts
+        figure = Figure(figsize=(2.9 * across + 1.4, 2.7 * down), layout="constrained")
+        handles, first = {}, None
+        for place, model in enumerate(models, 1):
+            axes = figure.add_subplot(down, across, place, sharey=first)
+            first = first or axes
+            for number, selector in enumerate(panel.selectors):
+                if line := [row for row in rows if (row.model, row.selector) == (model, selector)]:
+                    x, colour = [position(row) for row in line], colours[selector]
+                    y = [row.score * panel.scale for row in line]
+                    (handles[selector],) = axes.plot(x, y, color=colour, marker=_MARKERS[number % len(_MARKERS)])
+                    low, high = zip(*(row.interval or (row.score, row.score) for row in line), strict=True)
+                    ends = [[end * panel.scale for end in side] for side in (low, high)]
+                    axes.vlines(x, *ends, color=colour, alpha=0.4, linewidth=1.5)
+            axes.set_title(textwrap.fill(model, _TITLE_WIDTH), fontsize=9)
+            if (place - 1) % across == 0:
+                axes.set_ylabel(panel.metric_label)
+            finish(axes)
+        labels = [textwrap.fill(selector, _LEGEND_WIDTH) for selector in handles]
+        figure.legend(handles.values(), labels, loc="outside right center", frameon=False)
+        svg = io.StringIO()
+        figure.savefig(svg, format="svg", metadata={"Date": None})
+    return svg.getvalue()

@@ -1,0 +1,54 @@
+"""Puts a paper's values beside ours, and says where the two measure different things."""
+
+from statistics import fmean
+
+from icl_selectors.report.groups import AVERAGE
+from icl_selectors.report.panels import Panel, Row
+from icl_selectors.studies.spec import Published
+
+# Removing duplicates in another way moves a pool's size a little; a partial copy of the data moves it a lot.
+_POOL_TOLERANCE = 0.1
+
+
+def add_published(panels: list[Panel], published: Published) -> None:
+    by_task: dict[str, Panel] = {}
+    for panel in (panel for panel in panels if not panel.members):
+        task = panel.rows[0].runs[0].task
+        if task in published.tasks and published.tasks[task].metric == panel.metric:
+            by_task[panel.task] = panel
+            for row in panel.rows:
+                if (score := published.scores.get(row.selector, {}).get(task)) is not None:
+                    row.published = score / panel.scale
+                    row.not_comparable = _differences(row, published)
+    for panel in panels:
+        if panel.task == AVERAGE and all(task in by_task for task in panel.members):
+            for row in panel.rows:
+                _average(row, [part for task in panel.members for part in by_task[task].rows])
+
+
+def _differences(row: Row, published: Published) -> list[str]:
+    run = row.runs[0]
+    task = published.tasks[run.task]
+    reasons = [task.caveat] if task.caveat else []
+    if published.model not in (run.model_settings.get("pretrained"), run.model_settings.get("model")):
+        reasons.append(f"the paper's model is {published.model}")
+    if row.shots != published.num_fewshot:
+        reasons.append(f"the paper uses {published.num_fewshot} shots")
+    if run.docs != task.docs:
+        reasons.append(f"the paper scores {task.docs:,} docs")
+    if abs(run.record.get("pool_size", task.pool) - task.pool) > _POOL_TOLERANCE * task.pool:
+        reasons.append(f"the paper's pool has {task.pool:,} rows")
+    if caveat := published.caveats.get(row.selector, {}).get(run.task):
+        reasons.append(caveat)
+    return reasons
+
+
+def _average(row: Row, task_rows: list[Row]) -> None:
+    parts = [
+        part for part in task_rows if (part.model, part.selector, part.shots) == (row.model, row.selector, row.shots)
+    ]
+    values = [part.published for part in parts if part.published is not None]
+    if len(values) == len(parts):
+        row.published = fmean(values)
+        if any(part.not_comparable for part in parts):
+            row.not_comparable = ["some of its tasks are not comparable"]

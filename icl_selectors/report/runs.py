@@ -1,0 +1,192 @@
+"""Reads one of lm-eval's results files as runs: one for each task in it."""
+
+import json
+import math
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from icl_selectors.errors import SelectorError
+from icl_selectors.harness.secrets import without_secrets
+from icl_selectors.report.labels import STOCK, ZERO_SHOT, with_options
+from icl_selectors.report.samples import Samples, TextTable, read_samples
+
+RECORD_FORMAT = 1
+
+_STAMP = re.compile(r"_(\d{4}-\d\d-\d\dT[\d.-]+)\.json$")
+_MODEL_NAME_KEYS = ("peft", "delta", "pretrained", "model", "path", "engine")
+_SPEED_ONLY = {"device", "batch_size", "max_batch_size", "num_concurrent", "max_retries", "timeout", "cache_dir"}
+_SPEED_ONLY |= {"gpu_memory_utilization", "tensor_parallel_size", "data_parallel_size", "trust_remote_code"}
+_TASK_SETUP = ("description", "doc_to_text", "doc_to_target", "doc_to_choice", "gen_prefix", "target_delimiter")
+_TASK_SETUP += ("fewshot_delimiter", "fewshot_split", "generation_kwargs", "filter_list", "metric_list")
+
+
+@dataclass
+class Run:
+    """One model on one task with one way of choosing shots."""
+
+    task: str
+    model: str
+    selector: str
+    shots: int
+    seeds: tuple[Any, ...]  # the few-shot seed first
+    date: float
+    docs: int
+    all_docs: int  # before --limit
+    scores: dict[str, float]  # by "metric,filter"
+    stderrs: dict[str, float]
+    higher_is_better: dict[str, bool | None]
+    record: dict[str, Any]  # its entry under "fewshot_sampler"; empty for a plain run
+    samples: Samples | None
+    # Runs with one name and different settings are kept apart.
+    model_settings: dict[str, Any]
+    selector_settings: dict[str, Any]
+    task_settings: dict[str, Any]
+    task_label: str = ""
+
+    @property
+    def selected(self) -> bool:
+        return self.record.get("status") == "selected"
+
+
+@dataclass
+class GroupRun:
+    """lm-eval's aggregate over some runs of one results file."""
+
+    name: str
+    members: list[Run]
+    scores: dict[str, float]
+    stderrs: dict[str, float]
+
+
+@dataclass
+class Findings:
+    runs: list[Run] = field(default_factory=list)
+    groups: list[GroupRun] = field(default_factory=list)
+    texts: TextTable = field(default_factory=TextTable)
+    notes: list[str] = field(default_factory=list)
+
+
+def is_results_file(path: Path) -> bool:
+    return path.suffix == ".json" and (path.name.startswith("results") or _STAMP.search(path.name) is not None)
+
+
+def read_results(path: Path, findings: Findings) -> list[Run]:
+    """Adds the file's runs to `findings` and returns them. A damaged file becomes a note."""
+    try:
+        results = json.loads(path.read_text(encoding="utf-8-sig"))
+        runs = {task: _run(results, task) for task in results["configs"]}
+        groups = [
+            GroupRun(name, [runs[task] for task in _leaves(results, name)], *_numbers(row))
+            for name, row in results.get("groups", {}).items()
+        ]
+    except SelectorError as error:
+        raise SelectorError(f"{path}: {error}") from None
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        findings.notes.append(f"Left out {path}, which is not a whole lm-eval results file ({_cause(error)}).")
+        return []
+    for run in runs.values():
+        run.samples = _samples_beside(path, run, findings)
+    findings.runs += runs.values()
+    findings.groups += groups
+    return list(runs.values())
+
+
+def _run(results: dict[str, Any], task: str) -> Run:
+    config, task_config = results["config"], results["configs"][task]
+    record = results.get("fewshot_sampler", {}).get(task, {})
+    if record and record.get("format_version") != RECORD_FORMAT:
+        raise SelectorError(f"its selector records have format {record.get('format_version')}; upgrade icl-selectors")
+    shots = results["n-shot"].get(task) or 0
+    selector_settings = {}
+    if record.get("status") == "selected":
+        selector = with_options(record["selector"], record["given_options"])
+        selector_settings = _without_speed(record["options"]) | {"encoder_revision": record.get("encoder_revision")}
+    elif not shots:
+        selector = ZERO_SHOT
+    else:
+        first_n = (task_config.get("fewshot_config") or {}).get("sampler") == "first_n"
+        selector = "first_n" if first_n else STOCK
+    model, model_settings = _model(results)
+    scores, stderrs = _numbers(results["results"][task])
+    return Run(
+        task=task,
+        model=model,
+        selector=selector,
+        shots=shots,
+        seeds=tuple(config.get(key) for key in ("fewshot_seed", "random_seed", "numpy_seed", "torch_seed")),
+        date=float(results.get("date", 0)),
+        docs=results["n-samples"][task]["effective"],
+        all_docs=results["n-samples"][task]["original"],
+        scores=scores,
+        stderrs=stderrs,
+        higher_is_better=results.get("higher_is_better", {}).get(task) or {},
+        record=record,
+        samples=None,
+        model_settings=model_settings,
+        selector_settings=selector_settings,
+        task_settings={key: _without_addresses(task_config.get(key)) for key in _TASK_SETUP},
+    )
+
+
+def _model(results: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    config = results["config"]
+    arguments = config.get("model_args") or {}
+    if isinstance(arguments, str):
+        arguments = dict(pair.strip().partition("=")[::2] for pair in arguments.split(",") if pair)
+    # Not the file's "model_name": lm-eval makes up a new one for each run of a model that has none.
+    name = next((str(arguments[key]) for key in _MODEL_NAME_KEYS if key in arguments), config["model"])
+    return name, {key: str(value) for key, value in _without_speed(without_secrets(arguments)).items()} | {
+        "backend": config["model"],
+        "weights": (config.get("model_sha") or "")[:8] or None,
+        "chat_template": (results.get("chat_template_sha") or "")[:8] or None,
+        "multiturn": results.get("fewshot_as_multiturn") if results.get("chat_template_sha") else None,
+        "system_instruction": (results.get("system_instruction_sha") or "")[:8] or None,
+    }
+
+
+def _without_speed(arguments: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in arguments.items() if key not in _SPEED_ONLY}
+
+
+def _without_addresses(value: Any) -> str:
+    """lm-eval writes some functions as their repr, which holds an address that differs in each process."""
+    return re.sub(r" at 0x[0-9a-fA-F]+", "", json.dumps(value, sort_keys=True))
+
+
+def _numbers(row: dict[str, Any]) -> tuple[dict[str, float], dict[str, float]]:
+    """A results row's scores and their standard errors, both by "metric,filter"."""
+    numbers = {
+        key: float(value)
+        for key, value in row.items()
+        if "," in key and isinstance(value, int | float) and math.isfinite(value)
+    }
+    scores = {key: value for key, value in numbers.items() if "_stderr," not in key and not key.startswith("bypass,")}
+    return scores, {key.replace("_stderr,", ","): value for key, value in numbers.items() if "_stderr," in key}
+
+
+def _leaves(results: dict[str, Any], name: str) -> list[str]:
+    if name in results["configs"]:
+        return [name]
+    return sorted({leaf for child in results["group_subtasks"][name] for leaf in _leaves(results, child)})
+
+
+def _samples_beside(results_path: Path, run: Run, findings: Findings) -> Samples | None:
+    stamp = _STAMP.search(results_path.name)
+    path = results_path.parent / f"samples_{run.task}_{stamp[1]}.jsonl" if stamp else None
+    if path is None or not path.is_file():
+        return None
+    try:
+        samples = read_samples(path, findings.texts)
+        counts = {len(docs) for docs in samples.by_filter.values()}
+        if counts != {run.docs}:
+            raise ValueError(f"it holds {min(counts, default=0)} of {run.docs} docs")
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, IndexError) as error:
+        findings.notes.append(f"Left out {path}, which is damaged ({_cause(error)}).")
+        return None
+    return samples
+
+
+def _cause(error: Exception) -> str:
+    return f"it has no {error}" if isinstance(error, KeyError) else str(error)

@@ -1,0 +1,155 @@
+"""Intervals and paired tests. Docs are the unit: more seeds never count as more docs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import stats
+
+LEVEL = 0.95
+ALPHA = 0.05
+_UPPER_TAIL = (1 + LEVEL) / 2
+
+Interval = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Stratum:
+    """One task's per-doc scores. A task is one stratum; a group is several, whose weights sum to 1."""
+
+    scores: np.ndarray  # seeds x docs
+    weight: float = 1.0
+
+    @property
+    def doc_means(self) -> np.ndarray:
+        return self.scores.mean(axis=0)
+
+
+@dataclass
+class Difference:
+    value: float
+    interval: Interval | None
+    p: float
+    p_holm: float = 1.0
+
+    @property
+    def significant(self) -> bool:
+        return self.p_holm < ALPHA
+
+
+def score_interval(strata: Sequence[Stratum]) -> Interval | None:
+    """Wilson's interval for right-or-wrong scores, Student's for any other."""
+    mean = _weighted_mean(strata)
+    binary = _is_binary(strata)
+    variance, freedom = _pooled(_doc_terms(strata, binary) + _seed_terms(strata))
+    if not binary:
+        return _student(mean, variance, freedom)
+    # Seeds and groups enter as the number of independent docs that would give the same variance.
+    size = _effective_docs(strata)
+    if variance > 0:
+        size = min(mean * (1 - mean) / variance, size * max(len(stratum.scores) for stratum in strata))
+    return _wilson(mean, size, freedom)
+
+
+def interval_from_stderr(score: float, stderr: float, docs: int, *, is_proportion: bool) -> Interval | None:
+    """For a run whose per-doc scores are unknown, from the standard error that lm-eval printed."""
+    if docs < 2:
+        return None
+    # Only scores of 0 and 1 reach this variance.
+    if is_proportion and np.isclose(stderr**2, score * (1 - score) / (docs - 1)):
+        return _wilson(score, docs, np.inf)
+    return _student(score, stderr**2, docs - 1)
+
+
+def paired_difference(first: Sequence[Stratum], second: Sequence[Stratum]) -> Difference:
+    """`first` minus `second`, on the same docs in the same order."""
+    gaps = [Stratum((a.doc_means - b.doc_means)[None], a.weight) for a, b in zip(first, second, strict=True)]
+    mean = centre = _weighted_mean(gaps)
+    binary = _is_binary([*first, *second])
+    terms = _doc_terms(gaps, binary)
+    if binary:
+        # Bonett and Price: one made-up win and one made-up loss keep the interval honest when few docs differ.
+        docs = _effective_docs(gaps)
+        centre = mean * docs / (docs + 2)
+        mean_square = (docs * (docs * _pooled(terms)[0] + mean**2) + 2) / (docs + 2)
+        terms = [((mean_square - centre**2) / (docs + 2), np.inf)]
+    variance, freedom = _pooled(terms + _seed_terms(first) + _seed_terms(second))
+    interval = _student(centre, variance, freedom)
+    if binary and interval:
+        interval = (max(interval[0], -1.0), min(interval[1], 1.0))
+    one_run_each = len(gaps) == 1 and len(first[0].scores) == len(second[0].scores) == 1
+    if interval is None or (binary and one_run_each):
+        return Difference(mean, interval, _sign_test(np.concatenate([gap.doc_means for gap in gaps])))
+    return Difference(mean, interval, float(2 * stats.t.sf(abs(centre) / np.sqrt(variance), freedom)))
+
+
+def correct_by_holm(family: Sequence[Difference]) -> None:
+    """Sets `p_holm`, so that the chance of any false finding in the family is at most ALPHA."""
+    highest = 0.0
+    for rank, difference in enumerate(sorted(family, key=lambda member: member.p)):
+        highest = max(highest, min(1.0, (len(family) - rank) * difference.p))
+        difference.p_holm = highest
+
+
+def _weighted_mean(strata: Sequence[Stratum]) -> float:
+    return float(sum(stratum.weight * stratum.scores.mean() for stratum in strata))
+
+
+def _is_binary(strata: Sequence[Stratum]) -> bool:
+    return all(np.isin(stratum.scores, (0, 1)).all() for stratum in strata)
+
+
+def _effective_docs(strata: Sequence[Stratum]) -> float:
+    return 1 / sum(stratum.weight**2 / stratum.scores.shape[1] for stratum in strata)
+
+
+def _doc_terms(strata: Sequence[Stratum], binary: bool) -> list[tuple[float, float]]:
+    """What the draw of docs adds to the variance of the mean, as (variance, degrees of freedom)."""
+    terms = []
+    for stratum in strata:
+        docs = stratum.scores.shape[1]
+        spread = stratum.weight**2 * float(stratum.doc_means.var())
+        if binary:
+            terms.append((spread / docs, np.inf))
+        elif docs > 1:
+            terms.append((spread / (docs - 1), docs - 1))
+    return terms
+
+
+def _seed_terms(strata: Sequence[Stratum]) -> list[tuple[float, float]]:
+    """What a seed adds by moving all docs together, as a trained selector's does (two-way random effects)."""
+    terms = []
+    for stratum in strata:
+        seeds, docs = stratum.scores.shape
+        if seeds > 1 and docs > 1:
+            centred = stratum.scores - stratum.doc_means
+            shifts = centred.mean(axis=1)
+            noise = ((centred - shifts[:, None]) ** 2).sum() / ((seeds - 1) * (docs - 1))
+            terms.append((stratum.weight**2 * max(0.0, shifts.var(ddof=1) - noise / docs) / seeds, seeds - 1))
+    return terms
+
+
+def _pooled(terms: list[tuple[float, float]]) -> tuple[float, float]:
+    """The sum of the variances, with Satterthwaite's degrees of freedom."""
+    variance = sum(part for part, _ in terms)
+    uncertainty = sum(part**2 / freedom for part, freedom in terms)
+    return variance, variance**2 / uncertainty if uncertainty else np.inf
+
+
+def _student(centre: float, variance: float, freedom: float) -> Interval | None:
+    if variance <= 1e-24:  # scores that never vary say nothing about their spread
+        return None
+    half = float(stats.t.ppf(_UPPER_TAIL, freedom) * np.sqrt(variance))
+    return centre - half, centre + half
+
+
+def _wilson(share: float, size: float, freedom: float) -> Interval:
+    pull = float(stats.t.ppf(_UPPER_TAIL, freedom)) ** 2 / size
+    half = float(np.sqrt(max(0.0, pull * share * (1 - share)) + pull**2 / 4))
+    return max(0.0, (share + pull / 2 - half) / (1 + pull)), min(1.0, (share + pull / 2 + half) / (1 + pull))
+
+
+def _sign_test(gaps: np.ndarray) -> float:
+    """On right-or-wrong scores this is McNemar's exact test."""
+    wins, losses = int((gaps > 0).sum()), int((gaps < 0).sum())
+    return float(stats.binomtest(wins, wins + losses).pvalue) if wins + losses else 1.0

@@ -1,0 +1,48 @@
+"""What is said and stored when a cell fails. Another library's message may quote an API key, so none is kept."""
+
+import os
+import re
+import traceback
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from icl_selectors.errors import SelectorError, brief
+from icl_selectors.harness.secrets import without_secrets
+
+LOG_FILE = "errors.log"
+_SHORTEST_SECRET = 6  # replacing anything shorter would garble the message
+
+
+class FailureLog:
+    def __init__(self, folder: Path, model_arguments: Iterable[Mapping[str, Any]]) -> None:
+        self.path = folder / LOG_FILE
+        self.path.unlink(missing_ok=True)
+        found = {secret for source in (*model_arguments, os.environ) for secret in _secrets(source)}
+        self._secrets = sorted((secret for secret in found if len(secret) >= _SHORTEST_SECRET), key=len, reverse=True)
+
+    def add(self, error: Exception) -> str:
+        """Logs the traceback, and returns one line for the report."""
+        with suppress(OSError), self.path.open("a", encoding="utf-8") as log:  # the failure may be a full disk
+            print(self._hidden("".join(traceback.format_exception(error))), file=log)
+        message = self._hidden(str(error))  # before `brief` can cut a key in two
+        if isinstance(error, SelectorError):
+            return message
+        return brief(Exception(message)).replace("Exception", type(error).__name__, 1)
+
+    def _hidden(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, "***")
+        return text
+
+
+def _secrets(arguments: Mapping[str, Any]) -> Iterator[str]:
+    """The words of the arguments' values that `without_secrets` removes."""
+    yield from set(_words(arguments)) - set(_words(without_secrets(arguments)))
+
+
+def _words(value: object) -> list[str]:
+    if isinstance(value, Mapping):
+        return [word for item in value.values() for word in _words(item)]
+    return re.split(r"[\s:/@?&=]+", str(value))

@@ -1,0 +1,25 @@
+# The paper says HellaSwag, but its sizes and example are SWAG's.
+format_version: 1
+title: "Table 4: MLSM over the encoder that TTF trained"
+models: [EleutherAI/gpt-neo-2.7B]
+tasks: [icl_sst5, icl_mrpc, icl_qnli, icl_cmsqa, icl_swag]
+samplers: [mlsm, ttf, ttf-mlsm]
+num_fewshot: 20
+baseline: mlsm
+metrics: [acc]
+average: true
+
+published:
+  source: Table 4 of "Unraveling the Mechanics of Learning-Based Demonstration Selection for In-Context Learning"
+  model: EleutherAI/gpt-neo-2.7B
+  num_fewshot: 20
+  tasks:
+    icl_sst5: {metric: acc, docs: 1101, pool: 8534}
+    icl_mrpc: {metric: acc, docs: 408, pool: 3668}
+    icl_qnli: {metric: acc, docs: 5463, pool: 104707}
+    icl_cmsqa: {metric: acc, docs: 1221, pool: 9740}
+    icl_swag: {metric: acc, docs: 20006, pool: 52611}
+  scores:
+    mlsm: {icl_sst5: 33.15, icl_mrpc: 69.87, icl_qnli: 65.02, icl_cmsqa: 37.26, icl_swag: 41.49}
+    ttf: {icl_sst5: 42.14, icl_mrpc: 74.51, icl_qnli: 85.08, icl_cmsqa: 47.83, icl_swag: 55.72}
+    ttf-mlsm: {icl_sst5: 36.14, icl_mrpc: 71.07, icl_qnli: 65.31, icl_cmsqa: 45.61, icl_swag: 50.27}

@@ -1,0 +1,192 @@
+"""Runs a study: selects for every cell first, then loads each model once for the cells that it still lacks."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from icl_selectors import cache, hardware
+from icl_selectors.errors import SelectorError
+from icl_selectors.harness import cells as harness
+from icl_selectors.harness.plan import Plan
+from icl_selectors.report.labels import STOCK
+from icl_selectors.selectors.registry import make_selector
+from icl_selectors.studies.failures import FailureLog
+from icl_selectors.studies.spec import Model, Sampler, Study
+from icl_selectors.studies.state import CELLS_FOLDER, STATE_FILE, Cell, StudyState, read_state, write_state
+
+_LEARN_FROM_AN_LM = ("epr", "ceil")
+
+
+@dataclass
+class Column:
+    """One choice of shots, which every model sees."""
+
+    task: str
+    sampler: Sampler
+    shots: int | None
+    seed: int
+    plan: Plan | None = None
+
+    def cell(self, model: str) -> Cell:
+        return Cell(model=model, task=self.task, sampler=self.sampler.title, num_fewshot=self.shots, seed=self.seed)
+
+
+def run_study(study: Study, folder: Path, *, confirm_run_unsafe_code: bool = False) -> StudyState:
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+        raise SelectorError("Run compare as one process. For several GPUs, use vllm, or parallelize=True.")
+    runner = _Runner(study, folder, confirm_run_unsafe_code)
+    with _only_writer(folder):
+        return runner.run()
+
+
+class _Runner:
+    def __init__(self, study: Study, folder: Path, confirm_run_unsafe_code: bool) -> None:
+        """Checks every name and option, so that a slip costs seconds and not a night."""
+        self.study, self.folder, self.confirm_run_unsafe_code = study, folder, confirm_run_unsafe_code
+        self.models = study.labelled_models()
+        self.scorer = (study.scorer or study.models[0]).completed(study)
+        for sampler in study.samplers:
+            _check_sampler(sampler)
+        sources = [sampler.trained_on for sampler in study.samplers if sampler.trained_on]
+        self.manager = harness.task_manager_for([*study.tasks, *sources], study.include_path)
+        for model in (*self.models.values(), self.scorer):
+            harness.check_backend(model)
+        self.columns = _columns(study)
+        self.cells = {label: [column.cell(label) for column in self.columns] for label in self.models}
+        self.state = StudyState(
+            **study.model_dump(include={"title", "baseline", "metrics", "average", "published"}),
+            scorer=self.scorer.name if any(map(_needs_scorer, study.samplers)) else None,
+            cells=[cell for cells in self.cells.values() for cell in cells],
+        )
+
+    def run(self) -> StudyState:
+        if (self.folder / STATE_FILE).exists():
+            read_state(self.folder)  # never overwrite another program's file, or a newer format
+        self.failures = FailureLog(self.folder, [model.model_args for model in (*self.models.values(), self.scorer)])
+        fingerprints = {}
+        for label, model in self.models.items():
+            with self._failing(self.cells[label]):
+                fingerprints[label] = harness.model_fingerprint(model)
+        for place, column in enumerate(self.columns if fingerprints else []):
+            _say(f"Selecting {place + 1}/{len(self.columns)}: {column.sampler.title} on {column.task}")
+            with self._failing([self.cells[label][place] for label in fingerprints]):
+                self._select(place, fingerprints)
+        write_state(self.folder, self.state)
+        if finished := self._count("done"):
+            _say(f"{finished} of {len(self.state.cells)} cells are already finished.")
+        for label in self.models:
+            with self._failing(self.cells[label]):
+                self._evaluate(label)
+            write_state(self.folder, self.state)
+            hardware.free_memory()
+        if failed := self._count("failed"):
+            _say(
+                f"{failed} of {len(self.state.cells)} cells failed: see {self.failures.path}. Run again to retry them."
+            )
+        return self.state
+
+    def _select(self, place: int, fingerprints: dict[str, str]) -> None:
+        column = self.columns[place]
+        sampler = column.sampler
+        plan = harness.select(
+            self.manager, column.task, sampler, column.shots, column.seed, self.study.limit, self.scorer
+        )
+        # Two selectors can choose the same shots, yet each cell must record its own.
+        shots = cache.digest(plan.fingerprint(), sampler.model_dump(exclude={"label"}))
+        for label, fingerprint in fingerprints.items():
+            cell = self.cells[label][place]
+            cell.folder = _folder_name(self.models[label], column, cache.digest(fingerprint, shots))
+            if harness.is_whole(self.folder / CELLS_FOLDER / cell.folder):
+                cell.status = "done"
+            else:
+                column.plan = plan
+
+    def _evaluate(self, label: str) -> None:
+        model, lm = self.models[label], None
+        for place, (column, cell) in enumerate(zip(self.columns, self.cells[label], strict=True)):
+            if cell.status != "pending" or column.plan is None:
+                continue
+            if lm is None:
+                _say(f"Loading {label}")
+                lm = harness.load_model(model)
+            total = len(self.state.cells)
+            _say(f"Cell {total - self._count('pending') + 1}/{total}: {cell.describe()}")
+            with self._failing([cell]):
+                folder = self.folder / CELLS_FOLDER / cell.folder
+                harness.run_cell(column.plan, lm, model, folder, confirm_run_unsafe_code=self.confirm_run_unsafe_code)
+                cell.status = "done"
+            write_state(self.folder, self.state)
+            if all(cells[place].status != "pending" for cells in self.cells.values()):
+                column.plan = None  # its tasks hold every prompt
+
+    @contextmanager
+    def _failing(self, cells: list[Cell]) -> Iterator[None]:
+        """An error inside fails these cells, and the study goes on."""
+        try:
+            yield
+        except Exception as error:  # back ends and tasks share no error types
+            message = self.failures.add(error)
+            _say(f"Failed: {message}")
+            for cell in cells:
+                if cell.status == "pending":
+                    cell.status, cell.error = "failed", message
+
+    def _count(self, status: str) -> int:
+        return sum(cell.status == status for cell in self.state.cells)
+
+
+def _check_sampler(sampler: Sampler) -> None:
+    if sampler.name != STOCK:
+        selector = make_selector(sampler.name, **sampler.options)  # type: ignore[arg-type]
+        if sampler.trained_on and "checkpoint" not in selector.options_type.model_fields:
+            raise SelectorError(f"{sampler.name} learns nothing from a task, so it takes no trained_on.")
+
+
+def _needs_scorer(sampler: Sampler) -> bool:
+    return sampler.name in _LEARN_FROM_AN_LM and not sampler.options.keys() & {"scorer", "checkpoint"}
+
+
+def _columns(study: Study) -> list[Column]:
+    columns = []
+    for task, shots in product(study.tasks, study.num_fewshot or [None]):
+        if shots == 0:  # with no shots, every selector and seed gives the same prompts
+            columns.append(Column(task, Sampler(name=STOCK), 0, study.seeds[0]))
+        else:
+            columns += [Column(task, sampler, shots, seed) for sampler, seed in product(study.samplers, study.seeds)]
+    return columns
+
+
+def _folder_name(model: Model, column: Column, key: str) -> str:
+    """Readable, though only `key` decides whether a cell is reused."""
+    shots = "" if column.shots is None else f"{column.shots}shot"
+    parts = [Path(str(model.name)).name, Path(column.task).name, column.sampler.name, shots, key[:16]]
+    return "__".join(re.sub(r"[^\w.-]+", "_", part, flags=re.ASCII)[:40] for part in parts if part).lstrip(".-")
+
+
+@contextmanager
+def _only_writer(folder: Path) -> Iterator[None]:
+    lock = FileLock(folder / CELLS_FOLDER / ".lock")
+    try:
+        (folder / CELLS_FOLDER).mkdir(parents=True, exist_ok=True)
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise SelectorError(f"Another `icl-select compare` is running in {folder}.") from None
+    except OSError as error:
+        raise SelectorError(f"Cannot write to {folder} ({error.strerror}); choose another --output_path.") from None
+    try:
+        for unfinished in (folder / CELLS_FOLDER).glob(".*.tmp"):  # left by a run that was killed
+            cache.remove(unfinished)
+        yield
+    finally:
+        lock.release()
+
+
+def _say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)

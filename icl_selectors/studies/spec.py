@@ -1,0 +1,187 @@
+"""What a study file may say."""
+
+import re
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, field_validator, model_validator
+
+from icl_selectors.errors import SelectorError, unknown
+from icl_selectors.harness.secrets import without_secrets
+from icl_selectors.report.labels import STOCK, ZERO_SHOT, tell_apart, with_options
+from icl_selectors.studies.shorthand import parse_pairs, parse_sampler, split_list
+
+DEFAULT_BACKEND = "hf-icl"
+DEFAULT_SEED = 1234  # lm-eval's
+
+_LM_EVAL_SPELLINGS = {"model": "backend", "fewshot_sampler": "sampler", "fewshot_sampler_args": "options"}
+
+
+def _as_list(value: object) -> object:
+    if isinstance(value, str):
+        return split_list(value)
+    return value if isinstance(value, list) else [value]
+
+
+def _as_mapping(value: object) -> object:
+    return parse_pairs(value) if isinstance(value, str) else value
+
+
+def _not_yes_or_no(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    return value
+
+
+def _batch_size(value: object) -> int | str:
+    if not re.fullmatch(r"[1-9]\d*|auto(:\d+)?", text := str(value)):
+        raise ValueError("should be a number above 0, or auto")
+    return int(text) if text.isdecimal() else text
+
+
+Item = TypeVar("Item")
+OneOrMore = Annotated[list[Item], BeforeValidator(_as_list), Field(min_length=1)]
+Arguments = Annotated[dict[str, JsonValue], BeforeValidator(_as_mapping)]
+Count = Annotated[int, BeforeValidator(_not_yes_or_no), Field(ge=0)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", protected_namespaces=(), coerce_numbers_to_str=True, str_strip_whitespace=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        given = cls.from_text(given) if isinstance(given, str) else given
+        if not isinstance(given, dict):
+            return given
+        for key in given:
+            if key not in cls.model_fields:
+                if _LM_EVAL_SPELLINGS.get(key) in cls.model_fields:
+                    raise ValueError(f"lm-eval's {key!r} is called {_LM_EVAL_SPELLINGS[key]!r} here.")
+                raise unknown("key", key, cls.model_fields)
+        return {key: value for key, value in given.items() if value is not None}  # `limit:` with nothing after it
+
+    @classmethod
+    def from_text(cls, text: str) -> object:
+        return text
+
+
+class ModelSettings(Section):
+    """Given for the whole study, or for one model."""
+
+    backend: str | None = None
+    model_args: Arguments = {}
+    device: str | None = None
+    batch_size: Annotated[int | str, BeforeValidator(_batch_size)] | None = None
+    apply_chat_template: bool | None = None
+    system_instruction: str | None = None
+    gen_kwargs: Arguments = {}
+
+
+class Model(ModelSettings):
+    name: str | None = None
+    label: str | None = None
+
+    @classmethod
+    def from_text(cls, text: str) -> object:
+        return {"name": text}
+
+    def completed(self, defaults: ModelSettings) -> Self:
+        """With the study's settings wherever it has none of its own, and its name among its arguments."""
+        settings = {key: getattr(defaults, key) for key in ModelSettings.model_fields if getattr(self, key) is None}
+        backend = self.backend or defaults.backend or DEFAULT_BACKEND
+        arguments = defaults.model_args | self.model_args
+        if self.name:
+            is_api = backend.endswith("completions") or backend in ("anthropic-chat", "litellm")
+            arguments["model" if is_api else "pretrained"] = self.name
+        name = arguments.get("pretrained") or arguments.get("model") or backend
+        if name == DEFAULT_BACKEND:
+            raise SelectorError("Each model needs a name.")
+        merged = {"model_args": arguments, "gen_kwargs": defaults.gen_kwargs | self.gen_kwargs}
+        return self.model_copy(update=settings | merged | {"backend": backend, "name": str(name)})
+
+
+class Sampler(Section):
+    name: str
+    options: Arguments = {}
+    trained_on: str | None = None
+    label: str | None = None
+
+    @classmethod
+    def from_text(cls, text: str) -> object:
+        return dict(zip(("name", "options"), parse_sampler(text), strict=True))
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        self.name = self.name.lower()
+        if self.name == STOCK and (self.options or self.trained_on):
+            raise ValueError(f"{STOCK} is lm-eval's own sampler, and takes no options")
+        if self.trained_on and "checkpoint" in self.options:
+            raise ValueError("give either trained_on or the option checkpoint")
+        return self
+
+    @property
+    def title(self) -> str:
+        return self.label or with_options(self.name, self.options) + (f"@{self.trained_on}" if self.trained_on else "")
+
+
+class PublishedTask(Section):
+    metric: str
+    docs: int
+    pool: int
+    caveat: str | None = None
+
+
+class Published(Section):
+    """A paper's scores, and the setting in which they were measured."""
+
+    source: str
+    model: str
+    num_fewshot: int
+    tasks: dict[str, PublishedTask]
+    scores: dict[str, dict[str, float]]  # by sampler and task, as printed: proportions are in percent
+    caveats: dict[str, dict[str, str]] = {}  # by sampler and task
+
+
+class Study(ModelSettings):
+    format_version: Literal[1] = 1
+    title: str | None = None
+    models: OneOrMore[Model]
+    tasks: OneOrMore[str]
+    samplers: OneOrMore[Sampler]
+    num_fewshot: OneOrMore[Count] | None = None
+    seeds: OneOrMore[Count] = [DEFAULT_SEED]
+    limit: Annotated[float, BeforeValidator(_not_yes_or_no), Field(gt=0, allow_inf_nan=False)] | None = None
+    scorer: Model | None = None
+    include_path: str | None = None
+    baseline: str | None = None
+    metrics: Annotated[list[str], BeforeValidator(_as_list)] = []
+    average: bool = False
+    published: Published | None = None
+
+    @field_validator("tasks", "num_fewshot", "seeds")
+    @classmethod
+    def _once_each(cls, values: list[Any] | None) -> list[Any] | None:
+        return values and list(dict.fromkeys(values))
+
+    @model_validator(mode="after")
+    def _distinct_samplers(self) -> Self:
+        titles = [sampler.title for sampler in self.samplers]
+        if repeated := [title for title in titles if titles.count(title) > 1]:
+            raise ValueError(f"the sampler {repeated[0]} is listed twice")
+        if self.baseline and self.baseline not in [*titles, ZERO_SHOT]:
+            raise unknown("baseline", self.baseline, titles)
+        return self
+
+    def labelled_models(self) -> dict[str, Model]:
+        """The complete models, by a label that tells them apart."""
+        models = [model.completed(self) for model in self.models]
+        shown = [
+            without_secrets(model.model_dump(exclude={"name", "label", "model_args"}) | model.model_args)
+            for model in models
+        ]
+        labels = tell_apart([(model.label or str(model.name), own) for model, own in zip(models, shown, strict=True)])
+        if repeated := [label for label in labels if labels.count(label) > 1]:
+            raise SelectorError(f"The model {repeated[0]} is listed twice.")
+        return dict(zip(labels, models, strict=True))

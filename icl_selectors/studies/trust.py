@@ -1,0 +1,55 @@
+"""Keeps someone else's study file from running their code, or from sending your API key to their server.
+
+These are lists of what is known to be harmless, because back ends take many arguments that load code: besides
+trust_remote_code there are attn_implementation, weights_only, vLLM's worker_cls, and whatever comes next.
+"""
+
+from collections.abc import Iterator, Set
+from pathlib import Path
+
+from icl_selectors.errors import SelectorError
+from icl_selectors.studies.spec import ModelSettings, Study
+
+_BACKENDS = {None, "hf", "hf-icl", "vllm", "dummy", "local-completions", "local-chat-completions"}
+_BACKENDS |= {"openai-completions", "openai-chat-completions", "anthropic-chat"}
+_MODEL_ARGS = {"pretrained", "model", "revision", "subfolder", "tokenizer", "tokenizer_revision", "tokenizer_backend"}
+_MODEL_ARGS |= {"dtype", "max_length", "max_model_len", "max_gen_toks", "add_bos_token", "truncation", "seed"}
+_MODEL_ARGS |= {"parallelize", "tensor_parallel_size", "data_parallel_size", "gpu_memory_utilization", "enforce_eager"}
+_MODEL_ARGS |= {"enable_prefix_caching", "enable_thinking", "think_end_token", "tokenized_requests", "num_concurrent"}
+_MODEL_ARGS |= {"max_retries", "timeout"}
+_GEN_KWARGS = {"until", "max_gen_toks", "max_new_tokens", "do_sample", "temperature", "top_p", "top_k", "min_p"}
+_GEN_KWARGS |= {"num_beams", "repetition_penalty"}
+_UNSAFE_OPTIONS = {"query", "trust_remote_code"}  # a query is a Jinja template, which lm-eval renders with no sandbox
+
+
+def refuse_unsafe_settings(study: Study, keys_from_file: Set[str], path: Path) -> None:
+    """What was typed on the command line is the user's own, and is not checked."""
+    if unsafe := list(dict.fromkeys(_unsafe_settings(study, keys_from_file))):
+        raise SelectorError(
+            f"{path} has settings that could run its author's code or send data to their server: {', '.join(unsafe)}. "
+            "If you trust the file, add --trust_study."
+        )
+
+
+def _unsafe_settings(study: Study, keys_from_file: Set[str]) -> Iterator[str]:
+    models: list[ModelSettings] = [study]
+    if "models" in keys_from_file:
+        models += study.models
+    if "scorer" in keys_from_file and study.scorer:
+        models.append(study.scorer)
+    for model in models:
+        if model.backend not in _BACKENDS:
+            yield f"backend {model.backend}"
+        yield from (f"model_args {key}" for key in model.model_args if key not in _MODEL_ARGS)
+        yield from (f"gen_kwargs {key}" for key in model.gen_kwargs if key not in _GEN_KWARGS)
+    if "samplers" in keys_from_file:
+        for sampler in study.samplers:
+            yield from (f"option {key}" for key in sampler.options if key in _UNSAFE_OPTIONS)
+    if "tasks" in keys_from_file:
+        yield from (f"task file {task}" for task in study.tasks if is_task_file(task))
+    if "include_path" in keys_from_file and study.include_path:
+        yield "include_path"
+
+
+def is_task_file(task: str) -> bool:
+    return task.lower().endswith((".yaml", ".yml"))

@@ -1,0 +1,103 @@
+"""Writes lm-eval output files with chosen per-doc scores. tests/studies reports on the harness's real ones."""
+
+import itertools
+import json
+
+import numpy as np
+import pytest
+
+
+def sample_line(doc_id, score, *, selector, query, doc_hash, metric, filter_name, shots, first_shot):
+    line = {
+        "doc_id": doc_id,
+        "doc": {"question": query},
+        "target": f"gold {doc_id}",
+        "arguments": {"gen_args_0": {"arg_0": query, "arg_1": {"until": ["\n"]}}},
+        "filtered_resps": [f"{selector} says {doc_id}"],
+        "filter": filter_name,
+        "metrics": [metric],
+        "doc_hash": f"{doc_hash}{doc_id}",
+        metric: score,
+    }
+    if selector:
+        ids = [(first_shot + 7 * doc_id + 131 * place) % 5000 for place in range(shots)]
+        line["fewshot"] = {"ids": ids, "scores": [place / shots for place in range(shots)]}
+        line["fewshot_details"] = {
+            "query": query,
+            "inputs": [f"pool input {row}" for row in ids],
+            "outputs": [f"pool output {row}" for row in ids],
+            "twins": 0,
+            "trimmed": 0,
+            "vote": "a vote",
+            "vote_correct": False,
+        }
+    return line
+
+
+def selector_record(selector, shots):
+    return {
+        "format_version": 1,
+        "status": "selected",
+        "selector": selector,
+        "options": {"twins": "drop"},
+        "given_options": {},
+        "seed": 1234,
+        "encoder_revision": None,
+        "pool_size": 5000,
+        "shots_requested": shots,
+        "mean_shots": shots,
+        "docs_trimmed": 0,
+        "twins_found": 0,
+        "vote_accuracy": 0.25,
+        "seconds": 0.1,
+        "cold_seconds": len(selector),
+    }
+
+
+@pytest.fixture
+def write_run(tmp_path):
+    """`write_run("bm25", [1, 0])` scores two docs of a task named quiz; a dict gives several tasks."""
+    numbers = itertools.count()
+
+    def write(selector, scores, *, model="m", shots=4, seed=1234, metric="acc", filters=("none",), **changes):
+        number = next(numbers)
+        stamp = f"2026-01-01T00-00-00.{number:06}"
+        tasks = scores if isinstance(scores, dict) else {"quiz": scores}
+        results = {
+            "results": {task: {} for task in tasks},
+            "configs": {task: {"doc_to_text": "{{question}}"} for task in tasks},
+            "n-shot": dict.fromkeys(tasks, shots),
+            "n-samples": {task: {"original": len(docs), "effective": len(docs)} for task, docs in tasks.items()},
+            "config": {"model": "hf", "model_args": {"pretrained": model}, "fewshot_seed": seed},
+            "date": number,
+        }
+        if selector:
+            record = selector_record(selector, shots) | changes.get("record", {})
+            results["fewshot_sampler"] = dict.fromkeys(tasks, record)
+        for task, docs in tasks.items():
+            for name in filters:
+                results["results"][task][f"{metric},{name}"] = changes.get("reported") or float(np.mean(docs))
+                stderr = float(np.std(docs, ddof=1) / np.sqrt(len(docs)))
+                results["results"][task][f"{metric}_stderr,{name}"] = stderr
+            lines = [
+                sample_line(
+                    doc_id,
+                    score,
+                    selector=selector,
+                    query=changes.get("query", "question {}").replace("{}", str(doc_id)),
+                    doc_hash=changes.get("doc_hash", "h"),
+                    metric=metric,
+                    filter_name=name,
+                    shots=shots,
+                    first_shot=changes.get("first_shot", 0),
+                )
+                for name in filters
+                for doc_id, score in enumerate(docs)
+            ]
+            lines = changes.get("edit_samples", list)(lines)
+            if lines:
+                (tmp_path / f"samples_{task}_{stamp}.jsonl").write_text("".join(json.dumps(x) + "\n" for x in lines))
+        changes.get("edit_results", len)(results)
+        (tmp_path / f"results_{stamp}.json").write_text(json.dumps(results))
+
+    return write

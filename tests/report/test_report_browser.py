@@ -1,0 +1,99 @@
+"""report.html in headless Chromium."""
+
+import shutil
+
+import pytest
+
+from icl_selectors.report.build import build_report
+from icl_selectors.report.page import html_page
+
+playwright = pytest.importorskip("playwright.sync_api", reason="the playwright package is not installed")
+expect = playwright.expect
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+pytestmark = pytest.mark.skipif(not CHROMIUM, reason="chromium is not on PATH")
+MARKUP = "</script><img id=injected src=x onerror=alert(1)><!-- {{7*7}} $x^$ שלום 🙂"
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=CHROMIUM, args=["--disable-gpu", "--disable-quic"])
+
+
+@pytest.fixture
+def open_report(browser, tmp_path):
+    page, problems = browser.new_page(offline=True), []
+    page.on("pageerror", lambda error: problems.append(error))
+    page.on("console", lambda message: problems.append(message.text))
+    page.on("request", lambda request: request.url.startswith(("file:", "data:", "blob:")) or problems.append(request))
+
+    def show(**options):
+        path = tmp_path / "report.html"
+        path.write_text(html_page(build_report([tmp_path], **options)), encoding="utf-8")
+        page.goto(path.as_uri())
+        return page
+
+    yield show
+    page.close()
+    assert not problems
+
+
+def test_docs_are_side_by_side_and_filtered_to_disagreements(write_run, open_report):
+    write_run("random", [0, 0, 1, 1])
+    write_run("bm25", [0, 1, 1, 0])
+    write_run(None, [0, 0, 1, 1])
+    write_run("bm25", [1, 1, 1, 1], shots=2)
+    write_run("random", [1, 0, 0, 0], model="other")
+    write_run("bm25", [0, 0, 0, 0], model="other")
+    page = open_report()
+    expect(page.locator(".query")).to_have_text(["question 1", "question 3"])
+    first = page.locator(".doc").first
+    expect(first.locator("h4")).to_have_text(["default ✗", "random ✗", "bm25 ✓"])
+    expect(first.locator(".answer").last).to_have_text("bm25 says 1")
+    expect(first.locator(".side").last.locator("li").first).to_have_text("row 400 · 0.75pool input 400pool output 400")
+    page.select_option("[name=model]", "other")
+    expect(page.locator(".query")).to_have_text(["question 0"])
+    page.select_option("[name=show]", "all")
+    page.click("[name=next]")
+    expect(page.locator(".query")).to_have_text(["question 3"])
+    assert page.eval_on_selector_all("img", "plots => plots.map(plot => plot.naturalWidth > 0)") == [True, True]
+
+
+def test_markup_in_docs_and_names_stays_text(write_run, open_report):
+    for selector, scores in (("random", [0, 1]), (MARKUP, [1, 1])):
+        write_run(selector, scores, model=MARKUP, query=MARKUP)
+    page = open_report()
+    expect(page.locator(".query")).to_have_text([MARKUP])
+    expect(page.locator(".model th")).to_have_text([MARKUP])
+    assert page.locator("#injected").count() == 0
+    assert page.eval_on_selector("img", "plot => plot.naturalWidth") > 0
+
+
+@pytest.mark.parametrize(("metric", "answer"), [("acc", "no"), ("acc_norm", "certainly")])
+def test_a_multiple_choice_answer_is_the_choice_that_the_metric_counts(write_run, open_report, metric, answer):
+    choice = {
+        "target": "1",
+        "arguments": {
+            "gen_args_0": {"arg_0": "q", "arg_1": " no"},
+            "gen_args_1": {"arg_0": "q", "arg_1": " certainly"},
+        },
+        "filtered_resps": [["-2.0", "False"], ["-3.0", "False"]],
+    }
+    write_run("bm25", [0, 1], metric=metric, edit_samples=lambda lines: [line | choice for line in lines])
+    page = open_report()
+    expect(page.locator(".answer").first).to_have_text(answer)
+    expect(page.locator(".target").first).to_have_text("certainly")
+
+
+def test_twenty_thousand_docs_leave_the_page_small(write_run, open_report):
+    write_run("random", [0] * 20_000)
+    write_run("bm25", [0, 1] * 10_000)
+    page = open_report()
+    expect(page.locator("output")).to_have_text("1–3 of 10,000")
+    page.fill("[name=search]", "#19998")
+    expect(page.locator(".answer")).to_have_text(["random says 19998", "bm25 says 19998"])
+    page.fill("[name=search]", "QUESTION 1999")
+    expect(page.locator("output")).to_have_text("1–3 of 6")
+    assert page.locator("*").count() < 1000

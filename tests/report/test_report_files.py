@@ -1,0 +1,72 @@
+import argparse
+import csv
+import shutil
+import subprocess
+
+import pytest
+
+from icl_selectors.cli import report as command
+from icl_selectors.report.build import build_report
+from icl_selectors.report.latex import latex_table
+from icl_selectors.report.published import add_published
+from icl_selectors.report.summary import summary_csv
+from icl_selectors.report.terminal import terminal_text
+from icl_selectors.studies.spec import Published
+
+WEAK, STRONG = [1] * 10 + [0] * 30, [1] * 30 + [0] * 10
+AWKWARD = "=1+1 \\input{x} 50% a_b & $c #d ~^\x1b[31m"
+
+
+def test_the_command_prints_a_table_and_writes_three_files(write_run, tmp_path, capsys):
+    write_run("random", WEAK)
+    write_run("bm25", STRONG)
+    parser = argparse.ArgumentParser()
+    command.add_arguments(parser)
+    command.run(parser.parse_args([str(tmp_path), "--baseline", "bm25", "--output_path", str(tmp_path / "out")]))
+    line = next(line for line in capsys.readouterr().out.splitlines() if "random" in line)
+    assert line.split()[:6] == ["random", "4", "25.0", "[14.2,", "40.2]", "-50.0*"]
+    with (tmp_path / "out/summary.csv").open() as file:
+        random = next(csv.DictReader(file))
+    assert (random["score"], random["difference"], random["no_llm_accuracy"]) == ("0.25", "-0.5", "0.25")
+    assert r"random & 25.0$^{*}$ {\scriptsize [14.2, 40.2]} \\" in (tmp_path / "out/table.tex").read_text()
+    assert "Score by cost" in (tmp_path / "out/report.html").read_text()
+
+
+def test_names_stay_text(write_run, tmp_path):
+    write_run("bm25", WEAK, model=AWKWARD)
+    report = build_report([tmp_path])
+    assert next(csv.DictReader(summary_csv(report).splitlines()))["model"] == "'" + AWKWARD
+    assert r"\textbackslash{}input\{x\} 50\% a\_b \& \$c \#d" in latex_table(report)
+    assert "\x1b" not in terminal_text(report)
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not on PATH")
+def test_the_latex_table_compiles(write_run, tmp_path):
+    write_run("random", WEAK, model=AWKWARD)
+    write_run("[odd]*", STRONG, model=AWKWARD)
+    table = latex_table(build_report([tmp_path]))
+    source = f"\\documentclass{{article}}\\usepackage{{booktabs}}\\begin{{document}}\n{table}\\end{{document}}"
+    (tmp_path / "paper.tex").write_text(source)
+    done = subprocess.run(["pdflatex", "-halt-on-error", "paper.tex"], cwd=tmp_path, capture_output=True, input=b"")
+    assert done.returncode == 0, done.stdout
+
+
+@pytest.mark.parametrize(
+    ("paper", "task", "reason"),
+    [
+        ({}, {}, None),
+        ({"model": "big"}, {}, "the paper's model is big"),
+        ({"num_fewshot": 20}, {}, "the paper uses 20 shots"),
+        ({}, {"docs": 1101}, "the paper scores 1,101 docs"),
+        ({}, {"pool": 90000}, "the paper's pool has 90,000 rows"),
+        ({}, {"caveat": "another dataset"}, "another dataset"),
+    ],
+)
+def test_paper_values_are_marked_where_not_comparable(write_run, tmp_path, paper, task, reason):
+    write_run("bm25", WEAK)
+    report = build_report([tmp_path])
+    tasks = {"quiz": {"metric": "acc", "docs": 40, "pool": 4990} | task}
+    setting = {"source": "s", "model": "m", "num_fewshot": 4, "tasks": tasks, "scores": {"bm25": {"quiz": 32.1}}}
+    add_published(report.panels, Published(**setting | paper))
+    assert report.panels[0].rows[0].not_comparable == ([reason] if reason else [])
+    assert ("(32.1)" if reason else " 32.1") in terminal_text(report)

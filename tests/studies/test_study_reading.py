@@ -1,0 +1,146 @@
+import argparse
+from statistics import fmean
+
+import pytest
+
+from icl_selectors.cli import compare
+from icl_selectors.errors import SelectorError
+from icl_selectors.studies.reading import read_study, shipped_studies
+
+CLEAN = "models: [a, b]\ntasks: [t]\nsamplers: [random, 'mlsm(batch=8,n_layers=2)']\nnum_fewshot: [2, 4]\n"
+GRID = "models: a\ntasks: t\nsamplers: random\n"
+
+
+@pytest.fixture
+def read(tmp_path):
+    def write_and_read(text, *, encoding="utf-8", trusted=False, **flags):
+        (tmp_path / "study.yaml").write_bytes(text.encode(encoding))
+        return read_study(str(tmp_path / "study.yaml"), flags, trusted=trusted)
+
+    return write_and_read
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        (CLEAN.replace("\n", "\r\n"), "utf-8-sig"),
+        (CLEAN, "utf-16"),
+        ("models: a, b\ntasks: t\nsamplers: Random, mlsm(batch=8, n_layers=2)\nnum_fewshot: 2,4\nlimit:\n", "utf-8"),
+        (CLEAN.replace("'mlsm(batch=8,n_layers=2)'", "{name: mlsm, options: {batch: 8, n_layers: 2}}"), "utf-8"),
+    ],
+)
+def test_ways_of_typing_one_study(read, text, encoding):
+    assert read(text, encoding=encoding) == read(CLEAN)
+
+
+def test_flags_alone_make_a_study(read):
+    flags = {"models": "a,b", "tasks": "t", "samplers": "random,mlsm(batch=8,n_layers=2)", "num_fewshot": "2,4"}
+    study = read_study(None, flags)
+    assert study == read(CLEAN)
+    assert study.samplers[1].options == {"batch": 8, "n_layers": 2}
+    assert (study.labelled_models()["a"].backend, study.labelled_models()["a"].model_args) == (
+        "hf-icl",
+        {"pretrained": "a"},
+    )
+
+
+def test_flags_win_over_the_file_and_over_each_model(read):
+    text = "tasks: t\nsamplers: random\nlimit: 5\nmodel_args: {dtype: float16, revision: r}\n"
+    text += "models: [{name: a, device: 'cuda:1'}, {name: b, backend: local-completions}]\n"
+    study = read(text, limit="9", device="cpu", model_args="dtype=float32")
+    a, b = study.labelled_models().values()
+    assert (study.limit, a.device) == (9, "cpu")
+    assert b.model_args == {"dtype": "float32", "revision": "r", "model": "b"}
+
+
+def test_models_of_one_name_are_told_apart_without_their_keys(read):
+    text = "tasks: t\nsamplers: random\nmodels:\n"
+    text += "- {name: a, model_args: {dtype: float16, api_key: one}}\n- {name: a, model_args: {api_key: two}}\n"
+    assert list(read(text, trusted=True).labelled_models()) == ["a(dtype=float16)", "a"]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "should hold `key: value` lines"),
+        ("models: a\ntasks: t\n", "no samplers"),
+        (GRID + "seed: 1\n", "Did you mean 'seeds'"),
+        (GRID + "model: vllm\n", "called 'backend'"),
+        (GRID + "tasks: u\n", "line 4: 'tasks' is given twice"),
+        (GRID + "seeds:\n\t- 1\n", "line 5: YAML does not allow tabs"),
+        (GRID + "num_fewshot: [2, four]\n", "num_fewshot, entry 2: Input should be a valid integer"),
+        (GRID + "num_fewshot: yes\n", "should be a number"),
+        (GRID + "limit: 0\n", "limit: Input should be greater than 0"),
+        (GRID + "batch_size: many\n", "batch_size: should be a number above 0, or auto"),
+        (GRID + "baseline: bert\n", "Unknown baseline 'bert'"),
+        (GRID + "format_version: 2\n", "format_version"),
+        (GRID + "title: 2026-13-45\n", "in quotes"),
+        ("models: a\ntasks: t\nsamplers: [mlsm(batch=8,n_layers=2)]\n", "in quotes"),
+        ("models: a\ntasks: t\nsamplers: [bm25, bm25]\n", "listed twice"),
+        ("models: a\ntasks: t\nsamplers: [{options: {}}]\n", "samplers, entry 1, name: is missing"),
+        ("models: [{label: a}]\ntasks: t\nsamplers: bm25\n", "needs a name"),
+        (GRID + "title: !!python/object/apply:os.getcwd []\n", "plain values only"),
+    ],
+)
+def test_a_slip_is_named(read, text, cause):
+    with pytest.raises(SelectorError, match=cause):
+        read(text).labelled_models()
+
+
+@pytest.mark.parametrize(
+    "line", ["model_args: {api_key: sk-123456", "model_args: sk-123456", "model_args: [sk-123456]"]
+)
+def test_errors_never_quote_a_key(read, line):
+    with pytest.raises(SelectorError) as error:
+        read(GRID + line)
+    assert "sk-123456" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("setting", "named"),
+    [
+        ({"model_args": "{trust_remote_code: true}"}, "trust_remote_code"),
+        ({"models": "[{name: a, model_args: 'attn_implementation=someone/kernel'}]"}, "attn_implementation"),
+        ({"scorer": "{name: a, model_args: {weights_only: false}}"}, "weights_only"),
+        ({"model_args": "{base_url: 'http://127.0.0.1/v1'}"}, "base_url"),
+        ({"gen_kwargs": "{custom_generate: someone/code}"}, "custom_generate"),
+        ({"backend": "nemo_lm"}, "nemo_lm"),
+        ({"include_path": "tasks"}, "include_path"),
+        ({"tasks": "mine.yaml"}, "mine.yaml"),
+        ({"samplers": "'bm25(query={{ question }})'"}, "query"),
+    ],
+)
+def test_a_file_needs_trust_for_what_could_run_code(read, setting, named):
+    text = "".join(f"{k}: {v}\n" for k, v in ({"models": "a", "tasks": "t", "samplers": "random"} | setting).items())
+    with pytest.raises(SelectorError, match=f"{named}.*--trust_study"):
+        read(text)
+    assert read(text, trusted=True).tasks
+
+
+def test_the_users_own_flags_need_no_trust(read):
+    study = read(GRID, model_args="trust_remote_code=True", include_path="tasks", tasks="mine.yaml")
+    assert study.labelled_models()["a"].model_args["trust_remote_code"] is True
+
+
+@pytest.mark.parametrize("name", shipped_studies())
+def test_shipped_studies_are_safe_named_in_the_help_and_consistent(name):
+    study, parser = read_study(name, {}), argparse.ArgumentParser()
+    compare.add_arguments(parser)
+    assert name in "".join(parser.format_help().split())
+    assert list(study.published.scores) == [sampler.title for sampler in study.samplers]
+    assert list(study.published.tasks) == study.tasks
+    assert {task.metric for task in study.published.tasks.values()} == set(study.metrics)
+
+
+@pytest.mark.parametrize(
+    ("name", "printed_averages"),
+    [
+        ("paper-table1", [46.67, 47.45, 47.94, 49.36, 55.65, 55.79, 61.06]),
+        ("paper-table2", [13.62, 46.48, 45.48, 45.14, 48.59, 53.43, 52.23, 48.80]),
+        ("paper-table4", [49.36, 61.06, 53.69]),
+        ("paper-table7", [55.15, 56.09, 58.13, 55.77, 57.67]),
+    ],
+)
+def test_published_scores_give_the_papers_averages(name, printed_averages):
+    scores = read_study(name, {}).published.scores
+    assert [fmean(row.values()) for row in scores.values()] == pytest.approx(printed_averages, abs=0.02)

@@ -1,0 +1,230 @@
+"""`icl-select compare` on the real harness, with a back end that copies the last shot's answer."""
+
+import csv
+import gc
+import json
+import weakref
+
+import pytest
+import yaml
+from filelock import FileLock
+from lm_eval.api.model import LM
+from lm_eval.api.registry import model_registry
+from lm_eval.loggers import EvaluationTracker
+
+from icl_selectors.cli import main
+from icl_selectors.harness import cells
+from icl_selectors.report.build import build_report
+
+KEY = "sk-not-a-real-key"
+
+
+class Copycat(LM):
+    loads, alive, prompts, broken = [], weakref.WeakSet(), [], {}
+
+    def __init__(self, pretrained, **arguments):
+        super().__init__()
+        gc.collect()
+        assert not self.alive, "the model before this one was not freed"
+        self.name = pretrained
+        self.loads.append(pretrained)
+        self.fail("load")
+        self.alive.add(self)
+
+    def fail(self, step):
+        if (self.name, step) in self.broken:
+            raise self.broken[self.name, step]()
+
+    def generate_until(self, requests):
+        self.prompts.append((self.name, [request.args for request in requests]))
+        self.fail(len(self.prompts))
+        return [["", *request.args[0].split("\n")][-2].split("\t")[-1] for request in requests]
+
+    def loglikelihood(self, requests):
+        return [(float(request.args[0].count(request.args[1])), False) for request in requests]
+
+    def loglikelihood_rolling(self, requests):
+        raise NotImplementedError
+
+
+model_registry.register("copycat", target=Copycat)
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
+@pytest.fixture
+def compare(out, tmp_path, monkeypatch):
+    # lm-eval spends most of a small cell on recording the environment.
+    monkeypatch.setattr("lm_eval.evaluator.add_env_info", len)
+    monkeypatch.setattr(Copycat, "broken", {})
+
+    def run(**changes):
+        Copycat.loads.clear()
+        Copycat.prompts.clear()
+        study = {"backend": "copycat", "models": "a,b", "tasks": "icl_demo", "samplers": "random,bm25", "limit": 6}
+        study |= {"model_args": {"base_url": "http://127.0.0.1/v1", "api_key": KEY}}  # so no Hub is asked for weights
+        (tmp_path / "study.yaml").write_text(yaml.safe_dump(study | changes))
+        return main(["compare", str(tmp_path / "study.yaml"), "--trust_study", "--output_path", str(out)])
+
+    return run
+
+
+def summary(out):
+    with (out / "summary.csv").open() as file:
+        return list(csv.DictReader(file))
+
+
+def statuses(out):
+    return [cell["status"] for cell in json.loads((out / "study.json").read_text())["cells"]]
+
+
+def test_each_model_loads_once_after_all_selection_and_a_repeat_loads_none(compare, out, monkeypatch):
+    def select(*arguments, real=cells.select):
+        assert not Copycat.loads
+        return real(*arguments)
+
+    monkeypatch.setattr(cells, "select", select)
+    settings = {"samplers": "default,bm25", "num_fewshot": [0, 2], "seeds": [1, 2]}
+    assert compare(**settings) == 0
+    assert Copycat.loads == ["a", "b"]
+    seen = {name: [prompts for model, prompts in Copycat.prompts if model == name] for name in "ab"}
+    assert len(seen["a"]) == 5
+    assert seen["a"] == seen["b"]
+    assert seen["a"][1] != seen["a"][2]  # the two seeds of lm-eval's sampler
+    rows = summary(out)
+    assert [(row["selector"], row["seeds"]) for row in rows[:3]] == [
+        ("zero-shot", "1"),
+        ("default", "2"),
+        ("bm25", "2"),
+    ]
+    assert rows[2]["score"] == rows[2]["no_llm_accuracy"] != "0.0"  # copying is all that this model does
+    assert rows[2]["baseline"] == "default"
+
+    assert compare(**settings) == 0
+    assert Copycat.loads == []
+    assert summary(out) == rows
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"limit": 5},
+        {"num_fewshot": 3},
+        {"seeds": 7},
+        {"samplers": "bm25(order=descending)"},
+        {"system_instruction": "Be brief."},
+        {"gen_kwargs": "max_gen_toks=5"},
+        {"models": [{"name": "a", "model_args": {"dtype": "float16"}}]},
+    ],
+)
+def test_a_changed_setting_neither_reuses_nor_reports_the_old_cell(compare, out, change, monkeypatch):
+    monkeypatch.setattr("icl_selectors.report.output.html_page", lambda report: "")
+    one_cell = {"models": "a", "samplers": "bm25"}
+    compare(**one_cell)
+    assert compare(**one_cell | change) == 0
+    assert Copycat.loads == ["a"]
+    assert [row["seeds"] for row in summary(out)] == ["1"]
+    compare(**one_cell)
+    assert Copycat.loads == []
+
+
+def test_one_models_generation_settings_do_not_reach_the_next(compare):
+    compare(models=[{"name": "a", "gen_kwargs": {"max_gen_toks": 5}}, "b"], samplers="bm25")
+    assert [requests[0][1]["max_gen_toks"] for _, requests in Copycat.prompts] == [5, 24]
+
+
+def test_failures_spare_the_rest_store_no_key_and_are_retried(compare, out, capsys):
+    Copycat.broken |= {("a", "load"): lambda: OSError("no such model"), ("b", 1): lambda: ValueError(f"bad key {KEY}")}
+    assert compare() == 1
+    assert statuses(out) == ["failed", "failed", "failed", "done"]
+    assert "Failed: b on icl_demo with random, seed 1234: ValueError: bad key ***" in capsys.readouterr().out
+    assert not [path for path in out.rglob("*") if path.is_file() and KEY.encode() in path.read_bytes()]
+    Copycat.broken.clear()
+    assert compare() == 0
+    assert [model for model, _ in Copycat.prompts] == ["a", "a", "b"]
+
+
+def test_an_interrupted_study_can_be_reported_and_goes_on(compare, out):
+    Copycat.broken["b", 3] = KeyboardInterrupt
+    assert compare() == 130
+    assert "2 of the study's 4 cells have not run yet." in build_report([out]).notes
+    Copycat.broken.clear()
+    assert compare() == 0
+    assert Copycat.loads == ["b"]
+
+
+def test_a_cell_that_is_not_whole_runs_again(compare, out, monkeypatch):
+    with monkeypatch.context() as full_disk:  # lm-eval's tracker only logs a failed write
+        full_disk.setattr(EvaluationTracker, "save_results_samples", lambda *_, **__: None)
+        assert compare(models="a", samplers="bm25") == 1
+    assert not list(out.rglob("results_*"))
+    assert compare(models="a", samplers="bm25") == 0
+    (samples,) = out.rglob("samples_*")
+    samples.write_bytes(samples.read_bytes()[:-20])
+    assert compare(models="a", samplers="bm25") == 0
+    assert Copycat.loads == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("slip", "message"),
+    [
+        ({"samplers": "bm26"}, "Did you mean 'bm25'"),
+        ({"samplers": "bm25(ordre=random)"}, "Did you mean 'order'"),
+        ({"samplers": [{"name": "bm25", "trained_on": "icl_demo"}]}, "takes no trained_on"),
+        ({"backend": "copycta"}, "Did you mean 'copycat'"),
+        ({"include_path": "nowhere"}, "not a folder"),
+    ],
+)
+def test_a_slip_stops_the_study_before_any_work(compare, out, capsys, slip, message):
+    assert compare(**slip) == 1
+    assert message in capsys.readouterr().err
+    assert not out.exists()
+
+
+def test_a_folder_in_use_or_of_a_newer_format_is_left_alone(compare, out, capsys):
+    with FileLock(out / "cells" / ".lock"):
+        assert compare() == 1
+    assert "is running in" in capsys.readouterr().err
+    (out / "study.json").write_text('{"format_version": 2}')
+    assert compare() == 1
+    assert "has format 2" in capsys.readouterr().err
+
+
+def test_own_tasks_with_a_group_and_corpus_metrics(compare, out, tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        cells, "TaskManager", lambda real=cells.TaskManager, **kw: real(**kw | {"include_defaults": False})
+    )
+    words = ["dull", "fine", "odd"]  # three, since BM25 ignores a word that is in half of the pool
+    rows = [{"text": f"{words[n % 3]} film{n}", "label": n % 3} for n in range(12)]
+    (tmp_path / "tasks").mkdir()
+    (tmp_path / "rows.json").write_text(json.dumps(rows))
+    task = {
+        "dataset_path": "json",
+        "dataset_kwargs": {"data_files": str(tmp_path / "rows.json"), "cache_dir": str(tmp_path)},
+    }
+    task |= {"test_split": "train", "fewshot_split": "train", "output_type": "multiple_choice", "num_fewshot": 2}
+    task |= {"doc_to_text": "text", "doc_to_target": "label", "doc_to_choice": ["bad", "good", "mixed"]}
+    task |= {"metric_list": [{"metric": "acc"}, {"metric": "brier_score"}]}
+    files = {
+        "films": task | {"task": "films"},
+        "blind": task | {"task": "blind", "num_fewshot": 0},
+        "suite": {"group": "suite", "task": ["films", "blind"], "aggregate_metric_list": [{"metric": "acc"}]},
+    }
+    for name, config in files.items():
+        (tmp_path / "tasks" / f"{name}.yaml").write_text(yaml.safe_dump(config))
+    settings = {"models": "a", "tasks": "suite", "include_path": "tasks", "metrics": "all"}
+    assert compare(**settings) == 0
+    found = {(row["task"], row["metric"], row["selector"]): row for row in summary(out)}
+    assert found["films", "acc", "bm25"]["difference"]
+    assert not found["films", "brier_score", "bm25"]["difference"]
+    suite = found["suite", "acc", "bm25 on 1 of 2 tasks"]
+    assert float(suite["score"]) == pytest.approx((1 + 1 / 3) / 2)
+    assert suite["baseline"] == "random on 1 of 2 tasks"
+    assert {selector for task, _, selector in found if task == "blind"} == {"zero-shot"}
+
+    (tmp_path / "tasks/films.yaml").write_text(yaml.safe_dump(files["films"] | {"description": "Rate it. "}))
+    compare(**settings)
+    assert Copycat.loads == ["a"]
