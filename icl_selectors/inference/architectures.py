@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import gelu
 
+from icl_selectors.inference.products import linear
+
 Transform = Callable[[Tensor], Tensor]
 
 
@@ -80,12 +82,13 @@ def _read_gpt2(model: Any) -> Decoder:
     for depth, block in enumerate(body.h, start=1):
         fused = block.attn.c_attn
         query, key, value = (
-            partial(torch.nn.functional.linear, weight=weight.T, bias=bias)
+            partial(linear, weight=weight.T, bias=bias)
             for weight, bias in zip(fused.weight.chunk(3, dim=1), fused.bias.chunk(3), strict=True)
         )
         feed_forward = _gpt_feed_forward(block.mlp, config.activation_function)
         own_scale = scale / depth if config.scale_attn_by_inverse_layer_idx else scale
-        layers.append(Layer(block.ln_1, query, key, value, block.attn.c_proj, block.ln_2, feed_forward, own_scale))
+        output = _projection(block.attn.c_proj)
+        layers.append(Layer(block.ln_1, query, key, value, output, block.ln_2, feed_forward, own_scale))
     return Decoder(_gpt_embedding(body), layers, body.ln_f, model.lm_head, config.n_head, head_width)
 
 
@@ -94,7 +97,7 @@ def _read_gpt_neo(model: Any) -> Decoder:
     layers = []
     for block, reach in zip(body.h, config.attention_layers, strict=True):
         attention = block.attn.attention
-        projections = attention.q_proj, attention.k_proj, attention.v_proj, attention.out_proj
+        projections = _attention_projections(attention, attention.out_proj)
         feed_forward = _gpt_feed_forward(block.mlp, config.activation_function)
         window = config.window_size if reach == "local" else None
         layers.append(Layer(block.ln_1, *projections, block.ln_2, feed_forward, scale=1.0, window=window))
@@ -107,9 +110,9 @@ def _read_llama(model: Any) -> Decoder:
     layers = []
     for block in body.layers:
         attention = block.self_attn
-        projections = attention.q_proj, attention.k_proj, attention.v_proj, attention.o_proj
+        projections, feed_forward = _attention_projections(attention, attention.o_proj), _gated_feed_forward(block.mlp)
         layers.append(
-            Layer(block.input_layernorm, *projections, block.post_attention_layernorm, block.mlp, attention.scaling)
+            Layer(block.input_layernorm, *projections, block.post_attention_layernorm, feed_forward, attention.scaling)
         )
     return Decoder(
         lambda tokens, _positions: body.embed_tokens(tokens),
@@ -122,13 +125,31 @@ def _read_llama(model: Any) -> Decoder:
     )
 
 
+def _projection(layer: Any) -> Transform:
+    kind = type(layer).__name__
+    if kind not in ("Linear", "Conv1D"):
+        return layer
+    return partial(linear, weight=layer.weight if kind == "Linear" else layer.weight.T, bias=layer.bias)
+
+
+def _attention_projections(attention: Any, output: Any) -> tuple[Transform, Transform, Transform, Transform]:
+    query, key, value = map(_projection, (attention.q_proj, attention.k_proj, attention.v_proj))
+    return query, key, value, _projection(output)
+
+
 def _gpt_embedding(body: Any) -> Callable[[Tensor, Tensor], Tensor]:
     return lambda tokens, positions: body.wte(tokens) + body.wpe(positions)
 
 
 def _gpt_feed_forward(mlp: Any, activation_name: str) -> Transform:
     activation = _tanh_gelu if activation_name in ("gelu_new", "gelu_pytorch_tanh") else mlp.act
-    return lambda hidden: mlp.c_proj(activation(mlp.c_fc(hidden)))
+    widen, narrow = _projection(mlp.c_fc), _projection(mlp.c_proj)
+    return lambda hidden: narrow(activation(widen(hidden)))
+
+
+def _gated_feed_forward(mlp: Any) -> Transform:
+    gate, widen, narrow = map(_projection, (mlp.gate_proj, mlp.up_proj, mlp.down_proj))
+    return lambda hidden: narrow(mlp.act_fn(gate(hidden)) * widen(hidden))
 
 
 _GELU_SLOPE = 2 * math.sqrt(2 / math.pi)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from icl_selectors.inference.architectures import Decoder
 from icl_selectors.inference.attention import Lane, PackedAttention
+from icl_selectors.inference.products import linear, prefers_onednn
 
 # Takes a layer's number and its fresh keys and values (rows x heads x width).
 # Returns all that the layer attends to (lanes x heads x tokens x width).
@@ -45,6 +46,8 @@ def final_states(
 def logits(decoder: Decoder, states: Tensor) -> Tensor:
     if states.device.type != "cpu" or decoder.head.bias is not None:
         return decoder.head(states)
+    if prefers_onednn(decoder.head.weight):
+        return linear(states, decoder.head.weight)
     # With so few rows against so many words, a CPU is a third faster on slices of the vocabulary that fit its cache.
     size = VOCABULARY_SLICE * torch.get_num_threads()
     output = states.new_empty(len(states), len(decoder.head.weight))
