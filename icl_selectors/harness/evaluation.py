@@ -1,4 +1,4 @@
-"""The harness's `simple_evaluate` and `evaluate`, with selection. A run that names no selector passes straight through."""
+"""The harness's `simple_evaluate` and `evaluate`, with selection. A run with no selector passes straight through."""
 
 import inspect
 from collections.abc import Mapping

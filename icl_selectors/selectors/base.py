@@ -130,10 +130,10 @@ class BaseSelector(abc.ABC, Generic[OptionsT]):
             for number, query in enumerate(queries)
         ]
 
-    def _resolve(self) -> None:  # noqa: B027
+    def _resolve(self) -> None:
         """Look up what the options name, and refuse a pool that will not do. Loads no model."""
 
-    def _learn(self) -> None:  # noqa: B027
+    def _learn(self) -> None:
         """Index, encode or train on `self.pool`."""
 
     @abc.abstractmethod

@@ -1,0 +1,43 @@
+PYTHON ?= python3
+BIN := .venv/bin
+DEMO := $(BIN)/lm_eval --model hf-icl --model_args pretrained=EleutherAI/gpt-neo-125m --device cpu \
+	--tasks icl_demo --log_samples --output_path results/demo
+
+.PHONY: demo test bench chromium
+
+demo: .venv/installed
+	rm -rf results/demo
+	$(DEMO) --fewshot_sampler random
+	$(DEMO) --fewshot_sampler mlsm
+	$(BIN)/icl-select report results/demo
+
+test: .venv/installed-dev chromium
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest -n 2 --dist loadfile
+
+bench: .venv/installed-bench .venv-openicl/installed
+	$(BIN)/python benchmarks/run.py $(ARGS)
+
+# The report's browser tests skip where Chromium is missing and cannot be installed.
+chromium:
+	@command -v chromium chromium-browser >/dev/null || [ "$$(id -u)" != 0 ] || ! command -v apt-get >/dev/null \
+		|| (apt-get update -qq && apt-get install -y -qq chromium >/dev/null)
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/pip install -q -c constraints.txt -e .
+	touch $@
+
+.venv/installed-%: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/pip install -q -c constraints.txt -e '.[$*]'
+	touch $@
+
+# OpenICL needs old versions of our dependencies.
+.venv-openicl/installed: benchmarks/openicl-requirements.txt constraints.txt
+	$(PYTHON) -m venv .venv-openicl
+	.venv-openicl/bin/pip install -q -c constraints.txt -r $<
+	touch $@
