@@ -67,6 +67,8 @@ def _json_values(text: str) -> Iterator[Any]:
                 f"line {error.lineno}, column {error.colno} is not JSON ({error.msg}), "
                 f"at {text[error.pos : error.pos + 20]!r}. JSON allows no comments, trailing commas or single quotes."
             ) from error
+        except RecursionError as error:
+            raise SelectorError("its lists or objects are nested too deeply.") from error
         yield value
 
 

@@ -99,10 +99,11 @@ REFUSED = {
     "header.csv": ("question,answer\n", "no rows"),
     "unlabelled.csv": ("question,answer\na,\n", "'answer' is empty in every row"),
     "comma.jsonl": (JSON_LINES + '{"question": "a",}', "line 4, column"),
+    "deep.json": ("[" * 100_000, "nested too deeply"),
     "texts.json": ('["a", "b"]', "record 1 is"),
     "splits.json": (json.dumps({"train": RECORDS, "test": RECORDS}), "several lists"),
     "cut.jsonl": ('{"question": "\\ud83d", "answer": "a"}', "half a character"),
-    "cut.jsonl.gz": (SAME["lines.jsonl.gz"][:30], "Cannot read"),
+    "cut.jsonl.gz": (SAME["lines.jsonl.gz"][:30], "Compressed file ended"),
     "text.parquet": (CLEAN, "not a Parquet file"),
     "book.xlsx": (b"PK", "CSV UTF-8"),
 }
