@@ -2,25 +2,29 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from functools import cache
 from typing import Any
 
 from icl_selectors.examples import input_key
-from icl_selectors.harness.queries import PROBED_DOCS, Doc, answer_fields, pool_text
+from icl_selectors.harness.fields import answer_fields
+from icl_selectors.harness.queries import Doc, pool_text, probes
 from icl_selectors.lexical import words
 
 MOSTLY = 0.8
 
 
 def pool_is_evaluation_split(task: Any, pool_inputs: Sequence[str], queries: Sequence[str]) -> bool:
+    return shares_split(task) or set(map(input_key, pool_inputs)) == set(map(input_key, queries))
+
+
+def shares_split(task: Any) -> bool:
     config, shots = task.config, task.fewshot_cfg
     split, evaluated = shots.split, config.test_split or config.validation_split
     if split is None and shots.samples is None:  # the harness's own order of preference
         if not task.has_training_docs() and not (task.has_validation_docs() and task.has_test_docs()):
             return True
         split = config.training_split or config.validation_split
-    if split is not None and (split == evaluated or _same_rows(_raw(task, split), _raw(task, evaluated))):
-        return True
-    return set(map(input_key, pool_inputs)) == set(map(input_key, queries))
+    return split is not None and (split == evaluated or _same_rows(_raw(task, split), _raw(task, evaluated)))
 
 
 def _raw(task: Any, split: str | None) -> Any:
@@ -46,9 +50,9 @@ def own_inputs(
     processed = task.config.process_docs or task.fewshot_cfg.process_docs
     if not processed and all(input_key(query) in known for query in queries):
         return [{query} for query in queries]
-    answers = answer_fields(task, docs[0])
+    answers = answer_fields(task, docs)
     question = _question_field(task, pool, answers)
-    # Any of these may come from the answer, so they are the last resort, for a doc that is found in no other way.
+    # Any of these may come from the answer, so they serve only for a doc that the marks below do not find.
     others = [field for field in pool[0].keys() - answers if _distinct(pool, field) > MOSTLY * len(pool)]
 
     def marks(doc: Doc, text: str) -> list[Hashable]:
@@ -62,8 +66,23 @@ def own_inputs(
     def marked(wanted: list[Hashable]) -> set[str]:
         return {text for mark in wanted for text in inputs_by_mark.get(mark, ())}
 
+    @cache
+    def inputs_by_word() -> dict[str, set[str]]:
+        index = defaultdict(set)
+        for text in pool_inputs:
+            for word in words(text):
+                index[word].add(text)
+        return index
+
+    def quoting(doc: Doc, query: str) -> set[str]:
+        """The last resort, for shots that have other fields than docs: the inputs with all the doc's own words."""
+        shown = [value for field, value in doc.items() if field not in answers and isinstance(value, str)]
+        own_words = {word for value in shown if value in query for word in words(value)}
+        found = sorted((inputs_by_word().get(word, set()) for word in own_words), key=len)
+        return set.intersection(*found) if found else set()
+
     return [
-        {query} | (marked(marks(doc, query)) or marked(_values(doc, others)))
+        {query} | (marked(marks(doc, query)) or marked(_values(doc, others)) or quoting(doc, query))
         for doc, query in zip(docs, queries, strict=True)
     ]
 
@@ -80,7 +99,7 @@ def _question_field(task: Any, pool: Sequence[Doc], answers: set[str]) -> list[s
     """The longest field, if any, that the prompt shows and that stands for one row of the unprocessed split."""
     raw = _raw(task, task.config.test_split or task.config.validation_split)
     sources = len(raw) or len(pool)
-    probed = [(row, input_key(pool_text(task, row))) for row in pool[:PROBED_DOCS]]
+    probed = [(row, input_key(pool_text(task, row))) for row in probes(pool)]
 
     def shown_length(field: str) -> int:
         values = [(input_key(value), text) for row, text in probed if isinstance(value := row.get(field), str)]

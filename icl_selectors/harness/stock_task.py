@@ -8,6 +8,7 @@ from lm_eval.api.samplers import FirstNSampler
 
 from icl_selectors.errors import UnsuitableTaskError, brief, log
 from icl_selectors.harness.compat import replaced
+from icl_selectors.harness.own_rows import shares_split
 from icl_selectors.harness.task_rows import GivenShots, stock_pool
 from icl_selectors.harness.task_selection import RECORD_VERSION
 from icl_selectors.harness.yaml_form import named_sampler
@@ -35,21 +36,24 @@ class StockTask:
             if named := named_sampler(task):
                 changes.enter_context(replaced(named, "warned", True))
             if asked and hasattr(task, "sampler"):
-                available, cause = self._available_shots()
+                available, cause = self._available_shots(asked)
                 if available < asked:
                     log.warning(f"{task.config.task}: {cause} allows {available} shots, not {asked}.")
                     self.record |= {"shots_requested": asked, "mean_shots": available}
                     changes.enter_context(replaced(task.config, "num_fewshot", available))
             yield
 
-    def _available_shots(self) -> tuple[int, str]:
+    def _available_shots(self, asked: int) -> tuple[int, str]:
         task, pool = self.task, stock_pool(self.task)
         doc = task.task_docs[0]
         if (error := self._prompt_error(doc, pool[:1])) and not self._prompt_error(doc, []):
             return 0, f"lm-eval cannot write this task's rows as shots ({brief(error)}), which"
         leaves_doc_out = task.fewshot_cfg.split == task.config.test_split
         needs_spare = leaves_doc_out and (not isinstance(task.sampler, FirstNSampler) or doc in pool)
-        return max(0, len(pool) - needs_spare), "the pool"
+        available = max(0, len(pool) - needs_spare)
+        if available < asked and shares_split(task) and not (leaves_doc_out and doc in pool):
+            return 0, "a small pool that would show each doc its own answer"
+        return available, "the pool"
 
     def _prompt_error(self, doc: Any, shots: list[Any]) -> Exception | None:
         try:

@@ -11,8 +11,9 @@ from icl_selectors import cache
 from icl_selectors.errors import SelectorError, UnsuitableTaskError, brief
 from icl_selectors.examples import Example, input_key
 from icl_selectors.harness import compat
+from icl_selectors.harness.leaks import check_query
 from icl_selectors.harness.own_rows import own_inputs, pool_is_evaluation_split
-from icl_selectors.harness.queries import Doc, inputs_of, pool_text
+from icl_selectors.harness.queries import Doc, gold, inputs_of, pool_text
 from icl_selectors.selectors.context import FitContext, Request, Scorer
 from icl_selectors.selectors.pool import checked_text
 
@@ -61,6 +62,8 @@ class TaskRows:
         self.row_numbers, self._shown = list(shots), list(shots.values())
         self.pool = [split[number] for number in shots]
 
+        if query is not None:
+            check_query(self.task, self.pool, self.docs, query)
         texts = inputs_of(self.task, self.pool, self.docs, query)
         inputs, self.queries = texts[: len(self.pool)], texts[len(self.pool) :]
         if len(set(texts)) == 1:
@@ -112,10 +115,11 @@ class TaskRows:
     def answers(self, doc: Doc) -> list[str]:
         """Every output that is right for an evaluation doc. Only records use this."""
         task = self.task
-        gold = task.doc_to_text(doc) if task.multiple_input else task.doc_to_target(doc)
-        choices = task.doc_to_choice(doc) if task.config.doc_to_choice is not None else None
-        golds = gold if isinstance(gold, list) else [gold]
-        return [str(choices[one] if _is_index(one, choices) and one < len(choices) else one) for one in golds]
+        right = gold(task, doc)
+        choices = task.doc_to_choice(doc) if task.config.doc_to_choice is not None else []
+        golds = right if isinstance(right, list) else [right]
+        places = range(-len(choices), len(choices))
+        return [str(choices[one] if _is_index(one, choices) and one in places else one) for one in golds]
 
     @cached_property
     def _input_counts(self) -> Counter[str]:
@@ -141,8 +145,9 @@ class TaskRows:
     @cached_property
     def identity(self) -> str:
         """With `request`, the `Prompts` protocol."""
-        frame = [self.task.config.description, self.request([0], 0)]
-        return cache.digest(frame, [(shot.input, shot.output) for shot in self._shown])
+        templates = (self.task.config.description, self.task.fewshot_cfg.gen_prefix)
+        frames = [[self.task.resolve_field(doc, template) for template in templates] for doc in self.pool]
+        return cache.digest(frames, self.request([0], 0), [(shot.input, shot.output) for shot in self._shown])
 
     def request(self, shots: Sequence[int], anchor: int) -> Request:
         """The anchor is rendered as one more shot, and the text is cut where its answer begins."""

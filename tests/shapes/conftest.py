@@ -26,7 +26,7 @@ class Run:
 
 @pytest.fixture
 def run(monkeypatch):
-    """`data` maps splits to rows. For a suite, it is a function of the dataset's path and name that gives such a map."""
+    """`data` maps splits to rows. For a suite, it is a function that gives them by dataset path and name."""
     import datasets
     import lm_eval.evaluator
     import lm_eval.tasks
@@ -36,7 +36,7 @@ def run(monkeypatch):
     shipped = Path(lm_eval.tasks.__file__).parent
     monkeypatch.setattr(lm_eval.evaluator, "add_env_info", lambda _results: None)  # takes seconds
 
-    def evaluate(tasks, data, shots=1, selector="bm25", options=None, folder=None, model="dummy", **arguments):
+    def evaluate(tasks, data=None, shots=1, selector="bm25", options=None, folder=None, model="dummy", **arguments):
         def load_dataset(path, name=None, **_settings):
             splits = data(path, name) if callable(data) else data
             return datasets.DatasetDict({split: datasets.Dataset.from_list(rows) for split, rows in splits.items()})

@@ -1,5 +1,8 @@
 """Row i of a pool and doc i are about the same topic, so row i is the best shot for doc i."""
 
+import sys
+from types import SimpleNamespace
+
 import pytest
 
 from icl_selectors import SelectorError
@@ -15,6 +18,7 @@ MMLU, LAMBADA, GPQA = (
     "lambada/lambada_openai.yaml",
     "gpqa/n_shot/gpqa_main_n_shot.yaml",
 )
+CROWS, MORAL = "crows_pairs/crows_pairs_english_age.yaml", "moral_stories/moral_stories.yaml"
 
 
 def rows(make, texts, shift=0):
@@ -32,6 +36,15 @@ def word(gold):
 
 def mmlu(text, gold):
     return {"question": text, "choices": ANSWERS[:4], "answer": gold % 4}
+
+
+def mmlu_with_notes(text, gold):
+    return mmlu(text, gold) | {"colour": ["red", "green", "blue", "pink"][gold % 4], "note": f"{text} notes"}
+
+
+def moral_story(text, gold):
+    story = {"norm": "Be kind.", "situation": text, "intention": "Al tries."}
+    return story | {"moral_action": word(gold), "immoral_action": word(gold + 1)}
 
 
 def winogrande(text, gold):
@@ -91,11 +104,6 @@ def mmmlu(text, gold):
     )
 
 
-def squad(text, gold):
-    answers = {"text": [word(gold)], "answer_start": [0]}
-    return {"id": text, "title": "T", "context": " ".join(ANSWERS), "question": text, "answers": answers}
-
-
 def fda(text, gold):
     return {"text": text, "value": word(gold)}
 
@@ -128,26 +136,37 @@ SEPARATE_POOL = {
     "reasoning as the target": ("mmlu_pro/mmlu_pro_health.yaml", mmlu_pro, "validation", "test", "step. It is amber."),
     "reasoning in the text": ("mmlu_prox/en/mmlu_prox_en_health.yaml", mmlu_pro, "validation", "test", "It is amber."),
     "gen_prefix": ("llama3/instruct/mmlu/mmlu_anatomy.yaml", mmlu, "dev", "test", "The best answer is A.\n\n"),
-    "python class": ("squadv2/squadv2.yaml", squad, "train", "validation", "lava\n\nAnswer:  amber\n\n"),
     "one field for both": ("translation/wmt14_fr-en.yaml", translation, "validation", "test", "phrase:  amber\n\n"),
 }
 
 
 @pytest.mark.parametrize(("task", "make", "pool", "evaluated", "shown"), SEPARATE_POOL.values(), ids=SEPARATE_POOL)
 def test_the_shot_is_on_topic_whatever_the_gold(run, task, make, pool, evaluated, shown):
-    no_metric = make is squad  # its metric is a download
-    first, second = (run(task, splits(make, pool, evaluated, shift), predict_only=no_metric) for shift in (0, 1))
+    first, second = (run(task, splits(make, pool, evaluated, shift)) for shift in (0, 1))
     assert first.shots() == [[0], [1], [2], [3], [4]]
     assert [sample["fewshot"] for sample in first.samples()] == [sample["fewshot"] for sample in second.samples()]
     assert shown in first.prompts()[0]
     assert (first.record["status"], first.record["pool_is_evaluation_split"]) == ("selected", False)
 
 
+def test_a_python_class_with_its_own_pool(run, monkeypatch):
+    def squad(text, gold):
+        answers = {"text": [word(gold)], "answer_start": [0]}
+        return {"id": text, "title": "T", "context": " ".join(ANSWERS), "question": text, "answers": answers}
+
+    metric = SimpleNamespace(compute=lambda **_: {})  # the real one is a download
+    monkeypatch.setitem(sys.modules, "evaluate", SimpleNamespace(load=lambda _name: metric))
+    result = run("squadv2/squadv2.yaml", splits(squad, "train", "validation"))
+    assert result.shots() == [[0], [1], [2], [3], [4]]
+    assert "lava\n\nAnswer:  amber\n\n" in result.prompts()[0]
+
+
 SHARED_POOL = {
     "loglikelihood": (LAMBADA, lambada, "test"),
     "gold index in a field": ("wsc273/default.yaml", wsc, "test"),
     "constant text": ("french_bench/french_bench_vocab.yaml", french_vocab, "Vocabulary"),
-    "right choice first": ("crows_pairs/crows_pairs_english_age.yaml", crows, "test"),
+    "right choice first": (CROWS, crows, "test"),
+    "constant label": (MORAL, moral_story, "train"),
     "shuffled choices": (GPQA, gpqa, "train"),
     "python class": ("fda/fda.yaml", fda, "validation"),
 }
@@ -224,20 +243,87 @@ def test_written_shots_that_lack_the_fields_of_a_doc(run):
     assert result.shots() == [[1]]
 
 
-def test_an_answer_inside_the_shots_text_is_its_output():
+def own_task(data, kind=None, **settings):
+    """A task such as users write, with `train` as its pool."""
+    import datasets
     from lm_eval.api.task import ConfigurableTask
 
+    loaded = {split: datasets.Dataset.from_list(docs) for split, docs in data.items()}
+    config = {"task": "t", "custom_dataset": lambda **_: loaded, "test_split": "test", "fewshot_split": "train"}
+    return (kind or ConfigurableTask)(config=config | {"doc_to_text": "{{text}}:", "doc_to_target": "value"} | settings)
+
+
+def read_task(data, **settings):
     from icl_selectors.harness.task_rows import TaskRows
 
-    def load(**_metadata):
-        import datasets
+    return TaskRows(own_task(data, **settings), None)
 
-        return {split: datasets.Dataset.from_list(data) for split, data in splits(fda, "train", "test").items()}
 
-    config = {"task": "t", "custom_dataset": load, "test_split": "test", "fewshot_split": "train"}
-    config |= {"doc_to_text": "{{text}}:", "doc_to_target": "value"}
-    config["fewshot_config"] = {"doc_to_text": "{{text}}: {{value}}\n\n", "doc_to_target": ""}
-    task_rows = TaskRows(ConfigurableTask(config=config), None)
+def test_shots_with_other_fields_than_the_docs_are_not_the_doc(run):
+    def renamed(split):
+        return [{"q": doc["text"], "a": doc["value"]} for doc in split]
+
+    shots = {"split": "test", "process_docs": renamed, "doc_to_text": "Solved: {{q}}", "doc_to_target": "{{a}}"}
+    assert run(own_task({"test": rows(fda, SHARED)}, fewshot_config=shots)).shots() == PARTNERS
+
+
+@pytest.mark.parametrize("output_type", ["multiple_choice", "generate_until"])
+def test_a_lone_choice_is_the_answer_and_no_part_of_the_query(output_type):
+    data = {"train": rows(fda, POOL), "test": [fda("", 3)]}
+    settings = {"doc_to_text": "text", "doc_to_choice": "{{[value]}}", "doc_to_target": 0}
+    assert read_task(data, output_type=output_type, **settings).queries == [""]
+
+
+def test_one_docs_gold_does_not_decide_whether_choices_are_compared():
+    def queries(first_gold):
+        docs = [{"options": [text, "no"], "gold": [0]} for text in POOL]
+        data = {"train": docs, "test": [docs[0] | {"gold": first_gold}, *docs[1:]]}
+        settings = {"doc_to_text": "", "doc_to_choice": "options", "doc_to_target": "gold"}
+        return read_task(data, output_type="multiple_choice", **settings).queries
+
+    assert queries([0, 1]) == queries([1]) == [f"no {text}" for text in POOL]
+
+
+def test_a_gold_index_that_is_no_number_stays_out_of_the_query():
+    data = {"train": rows(xnli, POOL), "test": [xnli("a", 0), xnli("a", 0) | {"label": -1}]}
+    settings = {"doc_to_text": "{{label}}", "doc_to_choice": "{{[premise, 'b', 'c']}}", "doc_to_target": "hypothesis"}
+    assert read_task(data, output_type="multiple_choice", **settings).queries == ["a b c it is so"] * 2
+
+
+def test_choices_that_are_drawn_anew_each_time_are_refused():
+    draws = iter(range(1000))
+    settings = {"doc_to_text": "", "doc_to_choice": lambda doc: [doc["value"], str(next(draws))], "doc_to_target": 0}
+    with pytest.raises(SelectorError, match="drawn at random"):
+        read_task(splits(fda, "train", "test"), output_type="multiple_choice", **settings)
+
+
+def test_a_question_in_the_gen_prefix_is_compared():
+    assert read_task(splits(fda, "train", "test"), doc_to_text="", gen_prefix="{{text}}").queries == ASKED
+
+
+@pytest.mark.parametrize("setting", ["description", "gen_prefix"])
+def test_cached_scores_depend_on_every_rows_frame(setting):
+    def identity(last):
+        pool = [row | {"frame": frame} for row, frame in zip(rows(fda, POOL[:2]), ["a", last], strict=True)]
+        return read_task({"train": pool, "test": pool[:1]}, **{setting: "{{frame}}"}).identity
+
+    assert identity("b") == identity("b") != identity("c")
+
+
+def test_a_class_that_writes_its_own_prompts_keeps_them(run):
+    from lm_eval.api.task import ConfigurableTask
+
+    class OwnPrompts(ConfigurableTask):
+        def fewshot_context(self, doc, **_settings):
+            return doc["text"]
+
+    result = run(own_task(splits(fda, "train", "test"), OwnPrompts))
+    assert (result.prompts(), result.record["status"]) == (ASKED, "stock")
+
+
+def test_an_answer_inside_the_shots_text_is_its_output():
+    shots = {"doc_to_text": "{{text}}: {{value}}\n\n", "doc_to_target": ""}
+    task_rows = read_task(splits(fda, "train", "test"), fewshot_config=shots)
     assert [example.output for example in task_rows.examples] == ANSWERS[:5]
     assert task_rows.request([0], 1) == (f"{POOL[0]}: amber\n\n{POOL[1]}:", " birch")
 
@@ -269,6 +355,11 @@ LEAKS = {
     "the right choice": ("sciq/sciq.yaml", splits(sciq, "train", "test"), "{{question}} {{correct_answer}}"),
     "accepted answers": ("webqs/webqs.yaml", splits(webqs, "train", "test"), "answers"),
     "a copy of the label": ("hellaswag/hellaswag.yaml", splits(hellaswag, "train", "validation"), "{{query}} {{gold}}"),
+    "the reasoning": ("mmlu_pro/mmlu_pro_health.yaml", splits(mmlu_pro, "validation", "test"), "cot_content"),
+    "the wrong choices": ("sciq/sciq.yaml", splits(sciq, "train", "test"), "{{distractor1}} {{distractor2}}"),
+    "the right choice first": (CROWS, {"test": rows(crows, SHARED)}, "{{sent_more}} {{sent_less}}"),
+    "the right choice first, by a constant label": (MORAL, {"train": rows(moral_story, SHARED)}, "choices"),
+    "the label's other name": (MMLU, splits(mmlu_with_notes, "dev", "test"), "{{question}} {{colour}}"),
     "a class's target": ("fda/fda.yaml", {"validation": rows(fda, SHARED)}, "value"),
 }
 
@@ -289,9 +380,15 @@ def test_a_query_that_holds_the_answer_is_refused(run, task, data, query):
         ("five rows", "A question: {{question}}"),
     ],
 )
-def test_a_query_without_the_answer_is_accepted(run, shape, query):
+def test_a_query_without_the_answer_is_accepted(run, warnings_logged, shape, query):
     task, make, pool, evaluated, _ = SEPARATE_POOL[shape]
     assert run(task, splits(make, pool, evaluated), options={"query": query}).shots() == [[0], [1], [2], [3], [4]]
+    assert warnings_logged == []
+
+
+def test_a_query_that_reads_what_the_model_is_not_shown_gets_a_warning(run, warnings_logged):
+    assert run(MMLU, splits(mmlu_with_notes, "dev", "test"), options={"query": "note"}).record["status"] == "selected"
+    assert ["reads note, which the model is not shown" in warning for warning in warnings_logged] == [True]
 
 
 STOCK = {
@@ -325,7 +422,7 @@ def test_stock_prompts_with_a_warning_and_a_record(run, warnings_logged, task, d
 def test_a_question_that_is_drawn_anew_each_time_is_refused(run):
     def prescription(text, gold):
         details = [{"medicine_name": word(gold), "medicine_dosage": "daily"}]
-        return {"results": repr({"symptoms": text, "medicine_details": details})}
+        return {"results": repr({"Symptoms/Complaints": [text], "medicine_details": details})}
 
     with pytest.raises(SelectorError, match="drawn at random"):
         run("med_prescriptions/med_prescriptions_easy.yaml", {"train": rows(prescription, SHARED)})
@@ -341,10 +438,12 @@ def test_odd_tasks_do_not_sink_a_suite(run, warnings_logged):
         row["text"] = row["question"]
     result = run([MMLU, LAMBADA, "webqs/webqs.yaml"], lambda path, _: data[path], 4, options={"query": "text"})
     assert [shots[-1] for shots in result.shots("mmlu_anatomy")] == [0, 1, 2, 3, 4]
-    # LAMBADA's `text` holds its answer, and its pool is too small. webqs has no `text`, and lm-eval stops on its shots.
+    # LAMBADA's `text` holds its answer, and three shots would be all its docs.
+    # webqs has no `text`, and lm-eval stops on its shots.
     stock = {name: record["mean_shots"] for name, record in result.records.items() if record["status"] == "stock"}
-    assert stock == {"lambada_openai": 2, "webqs": 0}
+    assert stock == {"lambada_openai": 0, "webqs": 0}
     assert result.results["n-shot"] == stock | {"mmlu_anatomy": 4}
+    assert result.prompts("lambada_openai") == POOL[:3]
     assert sum("shots, not 4" in warning for warning in warnings_logged) == 2
 
 
