@@ -3,6 +3,7 @@
 import copy
 import functools
 import json
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.metadata import version
@@ -14,11 +15,11 @@ from lm_eval.loggers import EvaluationTracker
 from lm_eval.tasks import TaskManager
 from torch.utils import collect_env
 
-from icl_selectors import cache
+from icl_selectors import cache, hardware
 from icl_selectors.errors import SelectorError, unknown
 from icl_selectors.harness import compat, patches
 from icl_selectors.harness.plan import Plan, plan_run
-from icl_selectors.harness.scorer import LMScorer, model_identity
+from icl_selectors.harness.scorer import HF_NAMES, LMScorer, model_identity
 from icl_selectors.harness.secrets import without_secrets
 from icl_selectors.report.labels import STOCK
 from icl_selectors.studies.spec import Model, Sampler
@@ -44,6 +45,24 @@ def task_manager_for(tasks: Sequence[str], include_path: str | None) -> Any:
     return manager
 
 
+@contextmanager
+def warning_once() -> Iterator[None]:
+    """A study loads a task anew for each choice of shots, and lm-eval's remarks on it would bury the progress."""
+    said: set[str] = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        new = record.getMessage() not in said
+        said.add(record.getMessage())
+        return new
+
+    logger = logging.getLogger("lm_eval.api.task")
+    logger.addFilter(is_new)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_new)
+
+
 def check_backend(model: Model) -> None:
     if model.backend not in model_registry:
         raise unknown("back end", model.backend, model_registry)
@@ -52,7 +71,7 @@ def check_backend(model: Model) -> None:
 def select(
     manager: Any, task: str, sampler: Sampler, shots: int | None, seed: int, limit: float | None, scorer_model: Model
 ) -> Plan:
-    scorer = LMScorer(scorer_model.backend, scorer_model.model_args, scorer_model.device, scorer_model.batch_size)
+    scorer = LMScorer(scorer_model.backend, scorer_model.model_args, _device(scorer_model), scorer_model.batch_size)
     options = dict(sampler.options)
     if sampler.trained_on:
         from icl_selectors.harness.fitting import fit_on_task
@@ -87,8 +106,16 @@ def model_fingerprint(model: Model) -> str:
 
 
 def load_model(model: Model) -> Any:
-    flags = model.model_dump(include={"device", "batch_size"}, exclude_none=True)
-    return get_model(model.backend).create_from_arg_obj(model.model_args | flags)
+    flags = {"device": _device(model), "batch_size": model.batch_size}
+    given = {name: value for name, value in flags.items() if value is not None}
+    return get_model(model.backend).create_from_arg_obj(model.model_args | given)
+
+
+def _device(model: Model) -> str | None:
+    """Given no device, lm-eval's Hugging Face classes take CUDA even where there is none."""
+    if model.device or model.backend not in HF_NAMES or "device" in model.model_args:
+        return model.device
+    return str(hardware.pick_device())
 
 
 def run_cell(plan: Plan, lm: Any, model: Model, folder: Path, *, confirm_run_unsafe_code: bool) -> None:
@@ -98,7 +125,7 @@ def run_cell(plan: Plan, lm: Any, model: Model, folder: Path, *, confirm_run_uns
         results = plan.evaluate(
             model=lm,
             model_args=without_secrets(model.model_args),
-            device=model.device,
+            device=_device(model),
             batch_size=model.batch_size,
             apply_chat_template=bool(model.apply_chat_template),
             system_instruction=model.system_instruction,

@@ -30,6 +30,8 @@ def _of_run(run: Run) -> Iterable[str]:
         )
     elif run.record.get("status") == "stock":
         yield f"{run.record['selector']} was asked for, but the task ran with no shots."
+    if seen := run.record.get("evaluation_docs_trained_on"):
+        yield f"{run.selector} was trained on the inputs of {seen:,} evaluation docs, so it has seen their answers."
     if run.samples is None:
         yield "some runs have no samples (--log_samples). Their docs are unknown, so they are never paired."
     if run.docs < run.all_docs:

@@ -10,15 +10,22 @@ from icl_selectors.report.page import html_page
 from icl_selectors.report.summary import summary_csv
 from icl_selectors.report.terminal import terminal_text
 
+FILES = ("summary.csv", "table.tex", "report.html")
+
 
 def publish(report: Report, folder: Path) -> None:
     """Prints the tables, and writes summary.csv, table.tex and report.html into `folder`."""
     print(terminal_text(report))
-    contents = {"summary.csv": summary_csv(report), "table.tex": latex_table(report), "report.html": html_page(report)}
+    texts = (summary_csv(report), latex_table(report), html_page(report))
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        for name, text in contents.items():
+        for name, text in zip(FILES, texts, strict=True):
             write_atomically(folder / name, text.encode(errors="replace"))
     except OSError as error:
         raise SelectorError(f"Cannot write to {folder} ({error.strerror}); choose another --output_path") from error
-    print(f"\nWrote {', '.join(contents)} in {folder}")
+    print(f"\nWrote {', '.join(FILES)} in {folder}")
+
+
+def withdraw(folder: Path) -> None:
+    for name in FILES:
+        (folder / name).unlink(missing_ok=True)

@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import product
@@ -16,6 +16,7 @@ from icl_selectors.errors import SelectorError
 from icl_selectors.harness import cells as harness
 from icl_selectors.harness.plan import Plan
 from icl_selectors.report.labels import STOCK
+from icl_selectors.report.output import withdraw
 from icl_selectors.selectors.registry import make_selector
 from icl_selectors.studies.failures import FailureLog
 from icl_selectors.studies.spec import Model, Sampler, Study
@@ -42,7 +43,7 @@ def run_study(study: Study, folder: Path, *, confirm_run_unsafe_code: bool = Fal
     if int(os.environ.get("WORLD_SIZE", 1)) > 1:
         raise SelectorError("Run compare as one process. For several GPUs, use vllm, or parallelize=True.")
     runner = _Runner(study, folder, confirm_run_unsafe_code)
-    with _only_writer(folder):
+    with _only_writer(folder), harness.warning_once():
         return runner.run()
 
 
@@ -74,11 +75,12 @@ class _Runner:
         for label, model in self.models.items():
             with self._failing(self.cells[label]):
                 fingerprints[label] = harness.model_fingerprint(model)
-        for place, column in enumerate(self.columns if fingerprints else []):
-            _say(f"Selecting {place + 1}/{len(self.columns)}: {column.sampler.title} on {column.task}")
-            with self._failing([self.cells[label][place] for label in fingerprints]):
+        for place, cells in enumerate(zip(*(self.cells[label] for label in fingerprints), strict=True)):
+            _say(f"Selecting {place + 1}/{len(self.columns)}: {cells[0].describe_shots()}")
+            with self._failing(cells):
                 self._select(place, fingerprints)
         write_state(self.folder, self.state)
+        withdraw(self.folder)  # if this run fails or is stopped, the last one's report must not pass for its own
         if finished := self._count("done"):
             _say(f"{finished} of {len(self.state.cells)} cells are already finished.")
         for label in self.models:
@@ -127,7 +129,7 @@ class _Runner:
                 column.plan = None  # its tasks hold every prompt
 
     @contextmanager
-    def _failing(self, cells: list[Cell]) -> Iterator[None]:
+    def _failing(self, cells: Sequence[Cell]) -> Iterator[None]:
         """An error inside fails these cells, and the study goes on."""
         try:
             yield

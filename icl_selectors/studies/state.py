@@ -28,8 +28,11 @@ class Cell(BaseModel):
     error: str | None = None
 
     def describe(self) -> str:
+        return f"{self.model} on {self.describe_shots()}"
+
+    def describe_shots(self) -> str:
         shots = "" if self.num_fewshot is None else f", {self.num_fewshot} shots"
-        return f"{self.model} on {self.task} with {self.sampler}{shots}, seed {self.seed}"
+        return f"{self.task} with {self.sampler}{shots}, seed {self.seed}"
 
 
 class StudyState(BaseModel):

@@ -1,5 +1,6 @@
 """report.html in headless Chromium."""
 
+import os
 import shutil
 
 import pytest
@@ -19,7 +20,8 @@ expect.set_options(timeout=30_000)
 @pytest.fixture(scope="module")
 def browser():
     with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=CHROMIUM, args=["--disable-gpu", "--disable-quic"])
+        sandbox = os.geteuid() != 0  # as root, Chromium starts only without it
+        yield driver.chromium.launch(executable_path=CHROMIUM, chromium_sandbox=sandbox, args=["--disable-gpu"])
 
 
 @pytest.fixture

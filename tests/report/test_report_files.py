@@ -1,11 +1,10 @@
-import argparse
 import csv
 import shutil
 import subprocess
 
 import pytest
 
-from icl_selectors.cli import report as command
+from icl_selectors.cli import main
 from icl_selectors.report.build import build_report
 from icl_selectors.report.latex import latex_table
 from icl_selectors.report.published import add_published
@@ -20,9 +19,7 @@ AWKWARD = "=1+1 \\input{x} 50% a_b & $c #d ~^\x1b[31m"
 def test_the_command_prints_a_table_and_writes_three_files(write_run, tmp_path, capsys):
     write_run("random", WEAK)
     write_run("bm25", STRONG)
-    parser = argparse.ArgumentParser()
-    command.add_arguments(parser)
-    command.run(parser.parse_args([str(tmp_path), "--baseline", "bm25", "--output_path", str(tmp_path / "out")]))
+    assert main(["report", str(tmp_path), "--baseline", "bm25", "--output_path", str(tmp_path / "out")]) == 0
     line = next(line for line in capsys.readouterr().out.splitlines() if "random" in line)
     assert line.split()[:6] == ["random", "4", "25.0", "[14.2,", "40.2]", "-50.0*"]
     with (tmp_path / "out/summary.csv").open() as file:
@@ -30,6 +27,16 @@ def test_the_command_prints_a_table_and_writes_three_files(write_run, tmp_path, 
     assert (random["score"], random["difference"], random["no_llm_accuracy"]) == ("0.25", "-0.5", "0.25")
     assert r"random & 25.0$^{*}$ {\scriptsize [14.2, 40.2]} \\" in (tmp_path / "out/table.tex").read_text()
     assert "Score by cost" in (tmp_path / "out/report.html").read_text()
+
+
+def test_a_plain_lm_eval_run_is_reported(command, tmp_path):
+    arguments = ["--model", "dummy", "--tasks", "icl_demo", "--fewshot_sampler", "bm25", "--limit", 5]
+    command("lm_eval", *arguments, "--log_samples", "--output_path", tmp_path)
+    (panel,) = build_report([tmp_path]).panels
+    (row,) = panel.rows
+    assert (panel.task, row.model, row.selector, row.shots) == ("icl_demo", "dummy", "bm25", 4)
+    assert row.strata[0].scores.shape == (1, 5)
+    assert row.facts.vote is not None
 
 
 def test_names_stay_text(write_run, tmp_path):

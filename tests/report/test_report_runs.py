@@ -205,9 +205,10 @@ def test_the_lower_score_leads_where_lower_is_better(write_run, tmp_path):
     [
         ({"record": {"docs_trimmed": 3, "mean_shots": 3.5}}, "did not all see the same shots"),
         ({"first_shot": 9}, "chose different shots for different models"),
+        ({"record": {"evaluation_docs_trained_on": 7}}, "trained on the inputs of 7 evaluation docs"),
     ],
 )
-def test_models_that_saw_other_shots_are_noted(write_run, tmp_path, changes, note):
+def test_other_shots_and_seen_answers_are_noted(write_run, tmp_path, changes, note):
     write_run("bm25", WEAK, model="a")
     assert not build_report([tmp_path]).notes
     write_run("bm25", WEAK, model="b", **changes)

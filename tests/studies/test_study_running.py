@@ -11,6 +11,7 @@ from filelock import FileLock
 from lm_eval.api.model import LM
 from lm_eval.api.registry import model_registry
 from lm_eval.loggers import EvaluationTracker
+from transformers import BertConfig, BertModel, BertTokenizer
 
 from icl_selectors.cli import main
 from icl_selectors.harness import cells
@@ -21,15 +22,19 @@ KEY = "sk-not-a-real-key"
 
 class Copycat(LM):
     loads, alive, prompts, broken = [], weakref.WeakSet(), [], {}
+    tokenizer = "words"
 
     def __init__(self, pretrained, **arguments):
         super().__init__()
         gc.collect()
         assert not self.alive, "the model before this one was not freed"
-        self.name = pretrained
+        self.name, self.max_length = pretrained, arguments.get("max_length", 10_000)
         self.loads.append(pretrained)
         self.fail("load")
         self.alive.add(self)
+
+    def tok_encode(self, text, **_):
+        return text.split()
 
     def fail(self, step):
         if (self.name, step) in self.broken:
@@ -40,7 +45,7 @@ class Copycat(LM):
         self.fail(len(self.prompts))
         return [["", *request.args[0].split("\n")][-2].split("\t")[-1] for request in requests]
 
-    def loglikelihood(self, requests):
+    def loglikelihood(self, requests, **_):
         return [(float(request.args[0].count(request.args[1])), False) for request in requests]
 
     def loglikelihood_rolling(self, requests):
@@ -59,6 +64,7 @@ def out(tmp_path):
 def compare(out, tmp_path, monkeypatch):
     # lm-eval spends most of a small cell on recording the environment.
     monkeypatch.setattr("lm_eval.evaluator.add_env_info", len)
+    monkeypatch.setattr("icl_selectors.report.page._plots", lambda *_: {})  # slow, and tested with the page
     monkeypatch.setattr(Copycat, "broken", {})
 
     def run(**changes):
@@ -120,8 +126,7 @@ def test_each_model_loads_once_after_all_selection_and_a_repeat_loads_none(compa
         {"models": [{"name": "a", "model_args": {"dtype": "float16"}}]},
     ],
 )
-def test_a_changed_setting_neither_reuses_nor_reports_the_old_cell(compare, out, change, monkeypatch):
-    monkeypatch.setattr("icl_selectors.report.output.html_page", lambda report: "")
+def test_a_changed_setting_neither_reuses_nor_reports_the_old_cell(compare, out, change):
     one_cell = {"models": "a", "samplers": "bm25"}
     compare(**one_cell)
     assert compare(**one_cell | change) == 0
@@ -129,6 +134,12 @@ def test_a_changed_setting_neither_reuses_nor_reports_the_old_cell(compare, out,
     assert [row["seeds"] for row in summary(out)] == ["1"]
     compare(**one_cell)
     assert Copycat.loads == []
+
+
+def test_a_real_model_runs_from_flags_alone_on_whatever_device_there_is(out):
+    grid = ["--models", "distilbert/distilgpt2", "--tasks", "icl_demo", "--samplers", "random,bm25"]
+    assert main(["compare", *grid, "--num_fewshot", "2", "--limit", "2", "--output_path", str(out)]) == 0
+    assert [(row["selector"], row["docs"]) for row in summary(out)] == [("random", "2"), ("bm25", "2")]
 
 
 def test_one_models_generation_settings_do_not_reach_the_next(compare):
@@ -154,6 +165,19 @@ def test_an_interrupted_study_can_be_reported_and_goes_on(compare, out):
     Copycat.broken.clear()
     assert compare() == 0
     assert Copycat.loads == ["b"]
+
+
+def test_a_study_that_fails_leaves_no_earlier_report_behind(compare, out):
+    assert compare(models="a", samplers="bm25") == 0
+    Copycat.broken["b", "load"] = OSError
+    assert compare(models="b", samplers="bm25") == 1
+    assert sorted(path.name for path in out.iterdir()) == ["cells", "errors.log", "study.json"]
+
+
+def test_a_short_context_trims_one_models_shots_and_the_report_says_so(compare, out, capsys):
+    assert compare(models=["a", {"name": "b", "model_args": {"max_length": 40}}], samplers="bm25") == 0
+    assert [row["docs_trimmed"] for row in summary(out)] == ["0.0", "6.0"]
+    assert "the models did not all see the same shots" in capsys.readouterr().out
 
 
 def test_a_cell_that_is_not_whole_runs_again(compare, out, monkeypatch):
@@ -193,7 +217,9 @@ def test_a_folder_in_use_or_of_a_newer_format_is_left_alone(compare, out, capsys
     assert "has format 2" in capsys.readouterr().err
 
 
-def test_own_tasks_with_a_group_and_corpus_metrics(compare, out, tmp_path, monkeypatch):
+@pytest.fixture
+def own_tasks(tmp_path, monkeypatch):
+    """Task files in tasks/. lm-eval's own are not indexed, which would take seconds."""
     monkeypatch.setattr(
         cells, "TaskManager", lambda real=cells.TaskManager, **kw: real(**kw | {"include_defaults": False})
     )
@@ -215,6 +241,26 @@ def test_own_tasks_with_a_group_and_corpus_metrics(compare, out, tmp_path, monke
     }
     for name, config in files.items():
         (tmp_path / "tasks" / f"{name}.yaml").write_text(yaml.safe_dump(config))
+    return files
+
+
+def test_a_selector_trained_on_one_task_selects_for_another(compare, out, own_tasks, tmp_path):
+    vocabulary = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "dull", "fine", "odd", "the", "my", "play"]
+    BertTokenizer(vocab={word: number for number, word in enumerate(vocabulary)}).save_pretrained(tmp_path / "bert")
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
+    BertModel(BertConfig(vocab_size=len(vocabulary), **sizes)).save_pretrained(tmp_path / "bert")
+    options = {"encoder": str(tmp_path / "bert"), "anchors": 8, "candidates": 4, "epochs": 1}
+    epr = {"name": "epr", "options": options, "trained_on": "icl_demo", "label": "moved"}
+    settings = {"models": "a", "tasks": "films", "include_path": "tasks", "samplers": ["random", epr], "scorer": "s"}
+    assert compare(**settings) == 0
+    assert Copycat.loads == ["s", "a"]
+    assert [row["selector"] for row in summary(out)] == ["random", "moved"]
+    assert any("learned from the scores of s" in note for note in build_report([out]).notes)
+    assert compare(**settings) == 0
+    assert Copycat.loads == []
+
+
+def test_own_tasks_with_a_group_and_corpus_metrics(compare, out, own_tasks, tmp_path):
     settings = {"models": "a", "tasks": "suite", "include_path": "tasks", "metrics": "all"}
     assert compare(**settings) == 0
     found = {(row["task"], row["metric"], row["selector"]): row for row in summary(out)}
@@ -225,6 +271,6 @@ def test_own_tasks_with_a_group_and_corpus_metrics(compare, out, tmp_path, monke
     assert suite["baseline"] == "random on 1 of 2 tasks"
     assert {selector for task, _, selector in found if task == "blind"} == {"zero-shot"}
 
-    (tmp_path / "tasks/films.yaml").write_text(yaml.safe_dump(files["films"] | {"description": "Rate it. "}))
+    (tmp_path / "tasks/films.yaml").write_text(yaml.safe_dump(own_tasks["films"] | {"description": "Rate it. "}))
     compare(**settings)
     assert Copycat.loads == ["a"]
