@@ -1,0 +1,70 @@
+"""`query=` templates that would let a doc's answer choose its shots, and those that would not."""
+
+import pytest
+
+from icl_selectors import SelectorError
+
+from .shipped_rows import (
+    CROWS,
+    LAMBADA,
+    MMLU,
+    MORAL,
+    SEPARATE_POOL,
+    SHARED,
+    crows,
+    fda,
+    hellaswag,
+    lambada,
+    mmlu,
+    mmlu_pro,
+    mmlu_with_notes,
+    moral_story,
+    rows,
+    sciq,
+    splits,
+    translation,
+    webqs,
+)
+
+LEAKS = {
+    "the gold's field": (MMLU, splits(mmlu, "dev", "test"), "{{question}} {{answer}}"),
+    "a text that ends in the gold": (LAMBADA, {"test": rows(lambada, SHARED)}, "text"),
+    "both languages": ("translation/wmt14_fr-en.yaml", splits(translation, "validation", "test"), "translation"),
+    "the right choice": ("sciq/sciq.yaml", splits(sciq, "train", "test"), "{{question}} {{correct_answer}}"),
+    "accepted answers": ("webqs/webqs.yaml", splits(webqs, "train", "test"), "answers"),
+    "a copy of the label": ("hellaswag/hellaswag.yaml", splits(hellaswag, "train", "validation"), "{{query}} {{gold}}"),
+    "the reasoning": ("mmlu_pro/mmlu_pro_health.yaml", splits(mmlu_pro, "validation", "test"), "cot_content"),
+    "the wrong choices": ("sciq/sciq.yaml", splits(sciq, "train", "test"), "{{distractor1}} {{distractor2}}"),
+    "the right choice first": (CROWS, {"test": rows(crows, SHARED)}, "{{sent_more}} {{sent_less}}"),
+    "the right choice first, by a constant label": (MORAL, {"train": rows(moral_story, SHARED)}, "choices"),
+    "the label's other name": (MMLU, splits(mmlu_with_notes, "dev", "test"), "{{question}} {{colour}}"),
+    "a class's target": ("fda/fda.yaml", {"validation": rows(fda, SHARED)}, "value"),
+}
+
+
+@pytest.mark.parametrize(("task", "data", "query"), LEAKS.values(), ids=LEAKS)
+def test_a_query_that_holds_the_answer_is_refused(run, task, data, query):
+    with pytest.raises(SelectorError, match="would leak that answer"):
+        run(task, data, options={"query": query})
+
+
+@pytest.mark.parametrize(
+    ("shape", "query"),
+    [
+        ("gold index", "sentence"),
+        ("empty text", "{{premise}} {{hypothesis}}"),
+        ("process_docs maps", "{{query}} {{choices}}"),
+        ("one field for both", "{{translation.fr}}"),
+        ("five rows", "A question: {{question}}"),
+        ("constant gold", "question"),
+    ],
+)
+def test_a_query_without_the_answer_is_accepted(run, warnings_logged, shape, query):
+    task, make, pool, evaluated, _ = SEPARATE_POOL[shape]
+    assert run(task, splits(make, pool, evaluated), options={"query": query}).shots() == [[0], [1], [2], [3], [4]]
+    assert warnings_logged == []
+
+
+def test_a_query_that_reads_what_the_model_is_not_shown_gets_a_warning(run, warnings_logged):
+    assert run(MMLU, splits(mmlu_with_notes, "dev", "test"), options={"query": "note"}).record["status"] == "selected"
+    assert ["reads note, which the model is not shown" in warning for warning in warnings_logged] == [True]
