@@ -66,6 +66,25 @@ def test_values_reach_the_prompt_and_the_metric_as_typed(new_task, evaluate, kin
     assert scores[f"{metric},none"] == 1
 
 
+@pytest.mark.parametrize("suffix", ["csv", "tsv", "jsonl", "json", "parquet"])
+def test_every_format_gives_the_same_rows(tmp_path, suffix):
+    import pyarrow as pa
+    from pyarrow import parquet
+
+    file, records = tmp_path / f"rows.{suffix}", [{"Q": question, "A": answer} for question, answer in TRAIN]
+    if suffix == "parquet":
+        parquet.write_table(pa.Table.from_pylist(records), file)
+    elif suffix.startswith("json"):
+        file.write_text(json.dumps(records) if suffix == "json" else "\n".join(map(json.dumps, records)))
+    else:
+        with file.open("w", newline="") as stream:
+            csv.writer(stream, delimiter="," if suffix == "csv" else "\t").writerows([("Q", "A"), *TRAIN])
+    paths = [f"--train={file}", f"--test={file}", f"--folder={tmp_path}"]
+    assert main(["new-task", *paths, "--input=q", "--output=a"]) == 0
+    lines = (tmp_path / "my_task_train.jsonl").read_text().splitlines()
+    assert [tuple(json.loads(line).values()) for line in lines] == TRAIN
+
+
 def test_equal_numbers_are_not_equal_answers(new_task, evaluate):
     new_task([("ant", "007"), ("bee", "1.50")], [("an ant", "7"), ("a bee", "1.5")])
     assert evaluate()[0]["exact_match,none"] == 0
