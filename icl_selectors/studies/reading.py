@@ -1,5 +1,6 @@
 """Reads a study from a file, from the command line, or from both."""
 
+import re
 from collections.abc import Mapping
 from importlib.resources import files
 from pathlib import Path
@@ -67,10 +68,12 @@ def _load(path: Path) -> dict[str, Any]:
     if path.stat().st_size > _LARGEST_FILE:
         raise SelectorError(f"{path} is too large to be a study file.")
     try:
-        written = yaml.load(path.read_bytes(), _Loader)
+        content = path.read_bytes()
+        written = yaml.load(content, _Loader)
     except OSError as error:
         raise SelectorError(f"Cannot read {path}: {error.strerror}.") from None
     except yaml.MarkedYAMLError as error:
+        _refuse_no_break_spaces(content, path)
         # Not the error's own text, which quotes the line, and so perhaps an API key.
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise SelectorError(f"{path}{line}: {_yaml_problem(error)}.") from None
@@ -79,12 +82,22 @@ def _load(path: Path) -> dict[str, Any]:
     except ValueError as error:
         raise SelectorError(f"{path} has a value that YAML takes for a date ({error}). Put it in quotes.") from None
     if not isinstance(written, dict):
+        _refuse_no_break_spaces(content, path)
         raise SelectorError(f"{path} should hold `key: value` lines, with at least models, tasks and samplers.")
     return written
 
 
+def _refuse_no_break_spaces(content: bytes, path: Path) -> None:
+    """Text pasted from a web page has them. YAML takes them for letters, and then blames another line."""
+    for number, line in enumerate(content.decode(errors="replace").splitlines(), 1):
+        if re.search(r"(^ *-?|:)\xa0", line):
+            raise SelectorError(f"{path}, line {number}: replace the no-break space (U+00A0) with a plain one.")
+
+
 def _yaml_problem(error: yaml.MarkedYAMLError) -> str:
     problem = str(error.problem)
+    if "'`'" in problem:
+        return "YAML does not allow ` here; remove the ``` lines of a pasted code block"
     if "'\\t'" in problem:
         return "YAML does not allow tabs here; use spaces"
     if "constructor for the tag" in problem:
