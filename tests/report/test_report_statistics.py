@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 from scipy import special, stats
@@ -11,8 +13,8 @@ from icl_selectors.report.statistics import (
     score_interval,
 )
 
-TRIALS = 400
-# A true 95% falls below this in fewer than 1 in 100 simulations of this size.
+TRIALS = int(os.environ.get("COVERAGE_TRIALS", 400))
+# A true 95% falls below this in fewer than 1 in 100 simulations of 400 trials.
 LEAST_COVERAGE = 0.92
 
 
@@ -22,7 +24,9 @@ def task(*seeds):
 
 def coverage(draw, truth):
     rng = np.random.default_rng(0)
-    return np.mean([low <= truth <= high for low, high in (draw(rng) for _ in range(TRIALS))])
+    share = np.mean([low <= truth <= high for low, high in (draw(rng) for _ in range(TRIALS))])
+    print(f"coverage {share:.1%}")  # for the table in docs/report.md
+    return share
 
 
 @pytest.mark.parametrize(("right", "docs"), [(0, 20), (7, 20), (20, 20), (1, 1), (380, 1101)])
@@ -82,6 +86,12 @@ def test_difference_intervals_cover(docs, win, loss):
     assert coverage(draw, win - loss) >= LEAST_COVERAGE
 
 
+@pytest.mark.parametrize("docs", [20, 400])
+def test_intervals_of_skewed_graded_scores_cover(docs):
+    assert coverage(lambda rng: score_interval(task(rng.beta(1, 3, docs))), 0.25) >= LEAST_COVERAGE
+    assert coverage(lambda rng: paired_difference(*map(task, rng.beta(1, 3, (2, docs)))).interval, 0) >= LEAST_COVERAGE
+
+
 def test_group_intervals_cover():
     sizes, accuracies = (20, 50, 200), (0.1, 0.5, 0.8)
 
@@ -93,18 +103,20 @@ def test_group_intervals_cover():
     assert coverage(draw, np.mean(accuracies)) >= LEAST_COVERAGE
 
 
-@pytest.mark.parametrize("seed_effect", [0.0, 0.5])
-def test_intervals_over_seeds_cover_whether_or_not_a_seed_moves_every_doc(seed_effect):
+@pytest.mark.parametrize(
+    ("seeds", "seed_effect", "least"), [(5, 0.0, LEAST_COVERAGE), (5, 0.5, LEAST_COVERAGE), (2, 0.5, 0.8)]
+)
+def test_intervals_over_seeds_cover_whether_or_not_a_seed_moves_every_doc(seeds, seed_effect, least):
     def run(rng, ease):
-        chance = special.expit(ease + seed_effect * rng.normal(size=(5, 1)))
+        chance = special.expit(ease + seed_effect * rng.normal(size=(seeds, 1)))
         return task(*(rng.random(chance.shape) < chance))
 
     def draw(rng):
         ease = 2 * rng.normal(size=300)
         return paired_difference(run(rng, ease), run(rng, ease)).interval
 
-    assert coverage(lambda rng: score_interval(run(rng, 2 * rng.normal(size=300))), 0.5) >= LEAST_COVERAGE
-    assert coverage(draw, 0) >= LEAST_COVERAGE
+    assert coverage(lambda rng: score_interval(run(rng, 2 * rng.normal(size=300))), 0.5) >= least
+    assert coverage(draw, 0) >= least
 
 
 def test_equally_good_selectors_rarely_give_any_finding():
