@@ -2,6 +2,8 @@
 
 import argparse
 import importlib
+import io
+import os
 import sys
 
 from icl_selectors.errors import SelectorError
@@ -30,8 +32,15 @@ def main(argv: list[str] | None = None) -> int:
             implementation.add_arguments(command)
     # The arguments of `eval` are lm-eval's to read.
     args = argparse.Namespace(arguments=argv[1:]) if argv[:1] == ["eval"] else parser.parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors in ("strict", "surrogateescape"):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a redirect on Windows cannot encode most scripts
     try:
-        return implementation.run(args) or 0
+        status = implementation.run(args) or 0
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's last flush would fail too
+        return 141
     except SelectorError as error:
         print(f"error: {error}", file=sys.stderr)
         return 1

@@ -1,10 +1,17 @@
 """The arguments that `fit`, `pick` and `analyze` share."""
 
 import argparse
+import os
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from icl_selectors.errors import SelectorError
 
 if TYPE_CHECKING:
     from icl_selectors.selectors.context import Scorer
+
+TASK_HELP = "a task's name or YAML file"
+DEFAULT_SHOTS = 5
 
 
 def add_selector_arguments(parser: argparse.ArgumentParser, sampler: str | None) -> None:
@@ -13,23 +20,57 @@ def add_selector_arguments(parser: argparse.ArgumentParser, sampler: str | None)
             "--sampler", "--fewshot_sampler", default=sampler, help=f"the selector (default: {sampler})"
         )
     parser.add_argument(
-        "--sampler_args", "--fewshot_sampler_args", nargs="+", default=[], metavar="KEY=VALUE", help="selector options"
+        "--sampler_args",
+        "--fewshot_sampler_args",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="KEY=VALUE",
+        help="selector options; `icl-select list NAME` shows them",
     )
     parser.add_argument("--seed", type=int, default=1234, help="the few-shot seed (default: lm-eval's, 1234)")
     parser.add_argument("--include_path", metavar="DIR", help="a folder of your own tasks")
     scorer = parser.add_argument_group("the LM that scores for epr and ceil, as lm-eval takes it")
-    scorer.add_argument("--model", default="hf")
-    scorer.add_argument("--model_args", metavar="ARGS")
+    scorer.add_argument("--model", default="hf", help="the back end (default: hf)")
+    scorer.add_argument("--model_args", metavar="ARGS", help="such as pretrained=EleutherAI/gpt-neo-125m")
     scorer.add_argument("--device", help="default: the best there is")
 
 
-def selector_options(args: argparse.Namespace) -> dict[str, Any]:
-    from lm_eval.utils import setup_logging
+def add_size_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--num_fewshot", "-k", type=int, metavar="K", help=f"shots a query (default: the task's, else {DEFAULT_SHOTS})"
+    )
+    parser.add_argument("--limit", type=int, metavar="N", help="use only the first N docs")
 
+
+def check_sizes(args: argparse.Namespace) -> None:
+    from icl_selectors.selectors.base import check_shots
+
+    for flag in ("num_fewshot", "limit"):
+        if (value := getattr(args, flag)) is not None and value < 1:
+            raise SelectorError(f"--{flag} must be at least 1, not {value}.")
+    check_shots(args.num_fewshot or 0)
+
+
+def check_writable(folder: Path) -> None:
+    """Before the work, which may take hours. Folders that are missing will be made."""
+    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        raise SelectorError(f"Cannot write to {folder}: {nearest} is not a folder that you may write to.")
+
+
+def selector_options(args: argparse.Namespace) -> dict[str, Any]:
     from icl_selectors.harness.command_line import parse_options
 
-    setup_logging()
     return parse_options(",".join(args.sampler_args))
+
+
+def checked_options(args: argparse.Namespace) -> dict[str, Any]:
+    """The options of `--sampler`, checked before the harness takes its time to import."""
+    from icl_selectors.selectors.registry import make_selector
+
+    make_selector(args.sampler, **(options := selector_options(args)))
+    return options
 
 
 def scorer(args: argparse.Namespace) -> "Scorer | None":

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from icl_selectors.cli.report import add_report_options
+from icl_selectors.harness.logs import command_log
 
 _SETTINGS = ("models", "tasks", "samplers", "num_fewshot", "seeds", "limit", "scorer", "include_path", "backend")
 _SETTINGS += ("model_args", "device", "batch_size", "apply_chat_template", "system_instruction", "gen_kwargs")
@@ -50,6 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     trust.add_argument("--confirm_run_unsafe_code", action="store_true", help="allow tasks that run a model's output")
 
 
+@command_log()
 def run(args: argparse.Namespace) -> int:
     from icl_selectors.studies.reading import read_study
 

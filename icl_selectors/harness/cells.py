@@ -3,7 +3,6 @@
 import copy
 import functools
 import json
-import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.metadata import version
@@ -43,24 +42,6 @@ def task_manager_for(tasks: Sequence[str], include_path: str | None) -> Any:
         if task not in manager.all_tasks and not (is_task_file(task) and Path(task).is_file()):
             raise unknown("task", task, manager.all_tasks)
     return manager
-
-
-@contextmanager
-def warning_once() -> Iterator[None]:
-    """A study loads a task anew for each choice of shots, and lm-eval's remarks on it would bury the progress."""
-    said: set[str] = set()
-
-    def is_new(record: logging.LogRecord) -> bool:
-        new = record.getMessage() not in said
-        said.add(record.getMessage())
-        return new
-
-    logger = logging.getLogger("lm_eval.api.task")
-    logger.addFilter(is_new)
-    try:
-        yield
-    finally:
-        logger.removeFilter(is_new)
 
 
 def check_backend(model: Model) -> None:

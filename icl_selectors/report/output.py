@@ -15,7 +15,6 @@ FILES = ("summary.csv", "table.tex", "report.html")
 
 def publish(report: Report, folder: Path) -> None:
     """Prints the tables, and writes summary.csv, table.tex and report.html into `folder`."""
-    print(terminal_text(report))
     texts = (summary_csv(report), latex_table(report), html_page(report))
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -23,6 +22,7 @@ def publish(report: Report, folder: Path) -> None:
             write_atomically(folder / name, text.encode(errors="replace"))
     except OSError as error:
         raise SelectorError(f"Cannot write to {folder} ({error.strerror}); choose another --output_path") from error
+    print(terminal_text(report))  # last, since `| head` ends the command at its first print
     print(f"\nWrote {', '.join(FILES)} in {folder}")
 
 

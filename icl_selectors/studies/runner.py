@@ -43,7 +43,7 @@ def run_study(study: Study, folder: Path, *, confirm_run_unsafe_code: bool = Fal
     if int(os.environ.get("WORLD_SIZE", 1)) > 1:
         raise SelectorError("Run compare as one process. For several GPUs, use vllm, or parallelize=True.")
     runner = _Runner(study, folder, confirm_run_unsafe_code)
-    with _only_writer(folder), harness.warning_once():
+    with _only_writer(folder):
         return runner.run()
 
 

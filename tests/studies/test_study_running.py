@@ -244,7 +244,7 @@ def own_tasks(tmp_path, monkeypatch):
     return files
 
 
-def test_a_selector_trained_on_one_task_selects_for_another(compare, out, own_tasks, tmp_path):
+def test_a_selector_trained_on_one_task_selects_for_another(compare, out, own_tasks, tmp_path, capsys):
     vocabulary = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "dull", "fine", "odd", "the", "my", "play"]
     BertTokenizer(vocab={word: number for number, word in enumerate(vocabulary)}).save_pretrained(tmp_path / "bert")
     sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
@@ -254,6 +254,7 @@ def test_a_selector_trained_on_one_task_selects_for_another(compare, out, own_ta
     settings = {"models": "a", "tasks": "films", "include_path": "tasks", "samplers": ["random", epr], "scorer": "s"}
     assert compare(**settings) == 0
     assert Copycat.loads == ["s", "a"]
+    assert "EPR needs 32 LM calls" in capsys.readouterr().err
     assert [row["selector"] for row in summary(out)] == ["random", "moved"]
     assert any("learned from the scores of s" in note for note in build_report([out]).notes)
     assert compare(**settings) == 0

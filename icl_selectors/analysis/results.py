@@ -1,0 +1,45 @@
+"""An analysis's result, and its files."""
+
+import csv
+import io
+from dataclasses import dataclass
+from pathlib import Path
+
+from icl_selectors.analysis import figures
+from icl_selectors.cache import write_atomically
+from icl_selectors.inspection.terminal import visible
+
+Row = dict[str, object]
+
+
+@dataclass(frozen=True)
+class Result:
+    """`settings` lead every row of the CSV, so that the files of several tasks can be joined."""
+
+    name: str
+    settings: Row
+    rows: list[Row]
+    title: str = ""
+    drawing: figures.Drawing | None = None
+
+    def write(self, folder: Path) -> list[Path]:
+        contents = {folder / f"{self.name}.csv": self._csv().encode()}
+        if self.drawing:
+            subtitle = ", ".join(f"{name}: {value}" for name, value in self.settings.items())
+            contents[folder / f"{self.name}.png"] = figures.png(self.title, subtitle, self.drawing)
+        for path, content in contents.items():
+            write_atomically(path, content)
+        return list(contents)
+
+    def _csv(self) -> str:
+        writer = csv.writer(text := io.StringIO())
+        writer.writerow([*self.settings, *self.rows[0]])
+        writer.writerows(map(_cell, [*self.settings.values(), *row.values()]) for row in self.rows)
+        return text.getvalue()
+
+
+def _cell(value: object) -> object:
+    """Text that neither a terminal nor a spreadsheet will act on."""
+    if not isinstance(value, str):
+        return value
+    return "'" * (value.lstrip()[:1] in tuple("=+-@")) + visible(value)

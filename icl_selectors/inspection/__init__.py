@@ -1,0 +1,1 @@
+"""What `icl-select pick`, `list` and `cache` show."""

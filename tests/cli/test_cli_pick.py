@@ -1,0 +1,82 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from icl_selectors import simple_evaluate
+from icl_selectors.harness.fitting import task_manager
+
+OWN = "pick --train pool.csv --input text --output label --sampler bm25"
+
+
+@pytest.fixture
+def pool(tmp_path):
+    rows = ["text,label", "great film,good", ",bad", "awful \x1b[31mplot,bad", "fine acting,good", "dull score,bad"]
+    (tmp_path / "pool.csv").write_text("\n".join(rows))
+
+
+def records(text):
+    return [json.loads(line) for line in text.splitlines()]
+
+
+def test_a_doc_and_a_typed_query_show_their_best_shot_last(icl_select, encoder):
+    shown = icl_select(f"pick --task icl_demo --doc 3 --query 'ring my sister' -k 2 --sampler_args encoder={encoder}")
+    doc, query = (block.splitlines() for block in shown.out.split("\n\n"))
+    assert (doc[0], query[0]) == ("Doc 3: call my cousin", "Query: ring my sister")
+    assert [line.split()[0] for line in query[2::2]] == ["2", "1"]
+    assert query[-1].strip() == "-> line.dial(sister)"
+    assert "--metadata" not in shown.err
+
+
+@pytest.mark.parametrize("order", ["ascending", "descending", "random"])
+def test_the_export_holds_the_shots_that_an_evaluation_logs(icl_select, monkeypatch, order):
+    monkeypatch.setattr("lm_eval.evaluator.add_env_info", len)  # slower than all the rest
+    icl_select(f"pick --task icl_demo --sampler bm25 --sampler_args order={order} --limit 5 --export new/shots.jsonl")
+    results = simple_evaluate(
+        model="dummy",
+        tasks=["icl_demo"],
+        task_manager=task_manager("icl_demo", None),
+        limit=5,
+        fewshot_sampler="bm25",
+        fewshot_sampler_args={"order": order},
+    )
+    exported = records(Path("new/shots.jsonl").read_text())
+    assert [{"ids": line["ids"], "scores": line["scores"]} for line in exported] == [
+        sample["fewshot"] for sample in results["samples"]["icl_demo"]
+    ]
+    assert [(line["format_version"], line["doc_id"]) for line in exported] == [(1, doc) for doc in range(5)]
+
+
+def test_ids_are_rows_of_the_users_file_though_some_are_unusable(icl_select, pool):
+    shown = icl_select(f"{OWN} --query acting -k 1 --export -")
+    assert [(line["ids"], line["outputs"]) for line in records(shown.out)] == [([3], ["good"])]
+    assert "left out 1 of 5 rows" in shown.err
+
+
+def test_a_row_is_never_its_own_shot(icl_select, pool):
+    shown = icl_select(f"{OWN} --test pool.csv --doc 0 --sampler_args twins=keep --export -")
+    assert sorted(records(shown.out)[0]["ids"]) == [2, 3, 4]
+    assert "Some queries get only 3" in shown.err
+
+
+def test_dataset_text_cannot_drive_the_terminal(icl_select, pool):
+    assert r"awful \x1b[31mplot" in icl_select(f"{OWN} --query awful").out
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("pick --query a", "Name one pool"),
+        ("pick --task icl_demo", "Say what to pick for"),
+        ("pick --task icl_demo --query ' '", "is empty"),
+        ("pick --task icl_demo --doc 0 -k 0", "at least 1"),
+        ("pick --task icl_demo --doc 60 --sampler bm25", "has docs 0 to 59"),
+        ("pick --task icl_demo --doc 0 --sampler_args tua=1", "Did you mean 'tau'"),
+        ("pick --train pool.csv --input txt --query a", "Did you mean 'text'"),
+        (f"{OWN} --doc 0", "--test FILE"),
+        (f"{OWN} --query a --export pool.csv", "would overwrite"),
+        (f"{OWN} --query a --export pool.csv/shots.jsonl", "Cannot write"),
+    ],
+)
+def test_a_slip_is_named(icl_select, pool, line, message):
+    assert message in icl_select(line, ok=False).err
