@@ -1,12 +1,16 @@
 import gzip
 import json
 import os
+import runpy
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from icl_selectors import Example, selector_names
+
+ROOT = Path(__file__).parents[1]
 DATA = Path(__file__).parents[2] / "shared" / "data"
 
 if "PYTEST_XDIST_WORKER" in os.environ:
@@ -76,3 +80,57 @@ def warnings_logged():
     log.addHandler(handler)
     yield messages
     log.removeHandler(handler)
+
+
+@pytest.fixture(scope="session")
+def minilm():
+    return "sentence-transformers/all-MiniLM-L6-v2"
+
+
+@pytest.fixture(scope="session")
+def tiny_encoder(minilm, tmp_path_factory):
+    """A random BERT with a real vocabulary, for the tests that train many times and do not judge quality."""
+    import torch
+    from transformers import AutoTokenizer, BertConfig, BertModel
+
+    folder = tmp_path_factory.mktemp("encoder")
+    torch.manual_seed(0)
+    config = BertConfig(hidden_size=32, num_hidden_layers=4, num_attention_heads=2, intermediate_size=64)
+    BertModel(config).save_pretrained(folder)
+    AutoTokenizer.from_pretrained(minilm).save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.fixture(scope="session")
+def tiny_lm(tmp_path_factory):
+    """A random GPT-2 with a real vocabulary and a chat template."""
+    import torch
+    from transformers import AutoTokenizer, GPT2Config, GPT2LMHeadModel
+
+    folder = tmp_path_factory.mktemp("lm")
+    torch.manual_seed(0)
+    GPT2LMHeadModel(GPT2Config(n_embd=16, n_layer=1, n_head=2)).save_pretrained(folder)
+    tokenizer = AutoTokenizer.from_pretrained("distilbert/distilgpt2")
+    tokenizer.chat_template = (
+        "{% for turn in messages %}<{{ turn.role }}>{{ turn.content }}{% endfor %}"
+        "{% if add_generation_prompt %}<assistant>{% endif %}"
+    )
+    tokenizer.save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.fixture(scope="session")
+def requests_pool():
+    """icl_demo's train rows, with the command's name as a label."""
+    rows = runpy.run_path(ROOT / "task_configs" / "demo.py")["load"]()["train"]
+    return [Example(row["request"], row["command"].partition("(")[0]) for row in rows]
+
+
+@pytest.fixture(scope="session", params=selector_names())
+def each_selector(request, tiny_encoder, tiny_lm):
+    """The name of every registered selector in turn, and options that make it quick."""
+    from icl_selectors.selectors.registry import selector_class
+
+    quick = {"encoder": tiny_encoder, "scorer": tiny_lm, "epochs": 1, "anchors": 8, "candidates": 4, "subset_size": 2}
+    known = selector_class(request.param).options_type.model_fields
+    return request.param, {name: value for name, value in quick.items() if name in known}

@@ -1,0 +1,74 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from torch.nn.functional import cross_entropy
+
+from icl_selectors import Example
+from icl_selectors.encoding.encoder import Encoder
+from icl_selectors.training import heads
+from icl_selectors.training.losses import contrastive_loss, ranking_loss
+
+
+def test_contrastive_loss_worked_by_hand():
+    anchors = torch.tensor([[1.0, 0.0], [0.0, 2.0]])
+    candidates = torch.tensor([[1.0, 0.0], [0.0, 1.0], [1.0, 1.0]])  # inner products: 1 0 1, and 0 2 2
+    ignored = torch.tensor([[False, False, False], [False, False, True]])
+    losses = contrastive_loss(anchors, candidates, torch.tensor([0, 1]), ignored)
+    assert losses.tolist() == pytest.approx([math.log(2 * math.e + 1) - 1, math.log(1 + math.e**2) - 2])
+
+
+def test_ranking_loss_worked_by_hand():
+    # Scaled to .5, 1, 0: only the first pair is out of order. Then 0, .5, 1: all three are.
+    losses = ranking_loss(torch.tensor([[3.0, 5.0, 1.0], [1.0, 3.0, 5.0], [5.0, 3.0, 1.0]]))
+    assert losses.tolist() == pytest.approx([0.52 / 3, (0.52 + 1.04 + 0.52) / 3, 0])
+
+
+def total_loss(objective):
+    objective.trained.eval()
+    return sum(objective.losses(list(range(objective.size)), np.random.default_rng(0))).item()
+
+
+def test_classification_loss_worked_by_hand(tiny_encoder):
+    examples = [Example("one", "no"), Example("two and more", "yes"), Example("three", "yes")]
+    objective = heads.Classification(Encoder(tiny_encoder, "cpu"), examples, 1.0)
+    objective.head.load_state_dict({"weight": torch.zeros(2, 32), "bias": torch.tensor([1.0, 3.0]).log()})
+    assert total_loss(objective) == pytest.approx(-math.log(1 / 4 * 3 / 4 * 3 / 4))
+
+
+def test_multiple_choice_loss_is_over_each_docs_own_choices(tiny_encoder):
+    examples = [Example("sky?", "blue", ["red", "blue"]), Example("two and two?", "4", ["4", "five or so", "6"])]
+    objective = heads.MultipleChoice(Encoder(tiny_encoder, "cpu"), examples, 1.0)
+
+    def score(*pair):
+        ids = objective.source.tokenizer()(*pair, return_tensors="pt").input_ids
+        return objective.head(objective.model(ids).last_hidden_state.mean(1))[0]
+
+    found = total_loss(objective)
+    scores = [torch.cat([score(row.input, choice) for choice in row.choices]) for row in examples]
+    assert found == pytest.approx(-(scores[0].log_softmax(0)[1] + scores[1].log_softmax(0)[0]).item(), abs=1e-4)
+
+
+def test_seq2seq_loss_weighs_every_token_the_same():
+    examples = [Example("call mom", "dial mom"), Example("what is the weather today", "look up the sky for today")]
+    objective = heads.Seq2Seq(Encoder("google-t5/t5-small", "cpu"), examples)
+    found, tokenizer, by_token = total_loss(objective), objective.source.tokenizer(), []
+    for row in examples:
+        inputs, labels = (tokenizer(text, return_tensors="pt").input_ids for text in (row.input, row.output))
+        by_token += cross_entropy(
+            objective.model(inputs, labels=labels).logits[0], labels[0], reduction="none"
+        ).tolist()
+    assert found == pytest.approx(2 * np.mean(by_token), rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("head", "row"),
+    [
+        ("classification", lambda n: Example(str(n), "ab"[n % 2], "ab")),
+        ("multiple_choice", lambda n: Example(str(n), f"x{n}", [f"x{n}", f"y{n}"])),
+        ("seq2seq", lambda n: Example(str(n), f"x{n}")),
+    ],
+)
+def test_the_head_follows_the_task(head, row):
+    assert heads.head_for([row(number) for number in range(20)]) == head
