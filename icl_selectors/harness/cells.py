@@ -9,6 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from lm_eval import evaluator
 from lm_eval.api.registry import get_model, model_registry
 from lm_eval.loggers import EvaluationTracker
 from lm_eval.tasks import TaskManager
@@ -26,6 +27,8 @@ from icl_selectors.studies.trust import is_task_file
 
 # lm-eval would run `pip list` anew for every cell, which takes longer than a small cell does.
 _environment_info = functools.cache(collect_env.get_pretty_env_info)
+# Outside a repository, git prints "fatal" at each call, which reads like a failed cell.
+_git_commit = functools.cache(evaluator.get_git_commit_hash)
 
 
 def task_manager_for(tasks: Sequence[str], include_path: str | None) -> Any:
@@ -102,7 +105,11 @@ def _device(model: Model) -> str | None:
 def run_cell(plan: Plan, lm: Any, model: Model, folder: Path, *, confirm_run_unsafe_code: bool) -> None:
     """Evaluates, and leaves in `folder` what `lm_eval --log_samples` would. It appears whole or not at all."""
     tracker = EvaluationTracker()
-    with _own_generation_settings(plan), compat.replaced(collect_env, "get_pretty_env_info", _environment_info):
+    with (
+        _own_generation_settings(plan),
+        compat.replaced(collect_env, "get_pretty_env_info", _environment_info),
+        compat.replaced(evaluator, "get_git_commit_hash", _git_commit),
+    ):
         results = plan.evaluate(
             model=lm,
             model_args=without_secrets(model.model_args),

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 from icl_selectors.errors import log
 
-# lm-eval says this of every task with a custom_dataset, and these commands have no --metadata.
-_IRRELEVANT = "Custom kwargs can be passed to `--metadata`"
+# These commands have no --metadata, and a study sets its shot counts on purpose.
+_IRRELEVANT = ("Custom kwargs can be passed to `--metadata`", "Overwriting default num_fewshot")
 
 
 @contextmanager
@@ -37,7 +37,7 @@ class _Terminal(logging.StreamHandler):
 
     def emit(self, record: logging.LogRecord) -> None:
         if record.name != log.name and record.levelno == logging.WARNING:
-            if (message := record.getMessage()) in self._said or _IRRELEVANT in message:
+            if (message := record.getMessage()) in self._said or any(text in message for text in _IRRELEVANT):
                 return
             self._said.add(message)
         super().emit(record)
