@@ -1,0 +1,63 @@
+"""A broken cache costs time, and never a wrong shot."""
+
+import errno
+import os
+import tempfile
+
+import pytest
+
+from icl_selectors import FitContext, SelectorError, cache, make_selector
+from icl_selectors.encoding.models import ModelSource
+from icl_selectors.stored_selections import StoredSelections
+
+QUERIES = ["ring my sister", "we are out of cheese"]
+
+
+@pytest.fixture
+def select(tiny_encoder, tiny_lm, requests_pool, empty_cache):
+    def run(name="mlsm", queries=QUERIES):
+        options = {"scorer": tiny_lm, "anchors": 8, "candidates": 4, "epochs": 1} if name == "epr" else {}
+        selector = make_selector(name, encoder=tiny_encoder, **options).attach(requests_pool[:40], FitContext())
+        return StoredSelections(selector).select(queries, [()] * len(queries), range(len(queries)), 4)
+
+    return run
+
+
+@pytest.mark.parametrize("name", ["mlsm", "bsr", "epr"])
+@pytest.mark.parametrize("share", [0, 0.9])
+def test_files_that_were_cut_short_are_made_again(select, empty_cache, name, share):
+    expected = select(name)
+    for file in filter(os.path.isfile, empty_cache.rglob("*")):
+        file.write_bytes(file.read_bytes()[: int(share * file.stat().st_size)])
+    assert select(name) == expected
+
+
+@pytest.mark.parametrize("writes", [0, 3, 8])
+def test_a_full_disk_gets_a_message_and_keeps_finished_work(select, empty_cache, monkeypatch, tmp_path, writes):
+    done = []
+
+    def fsync(_file):
+        if len(done) == writes:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        done.append(True)
+
+    with monkeypatch.context() as full, pytest.raises(SelectorError, match=r"No space left.*ICL_SELECTORS_CACHE"):
+        full.setattr(os, "fsync", fsync)
+        select()
+    assert len([file for file in empty_cache.rglob("*.*") if file.suffix != ".lock"]) == writes
+    resumed = select()
+    monkeypatch.setenv("ICL_SELECTORS_CACHE", str(tmp_path / "other"))
+    assert select() == resumed
+
+
+def test_a_read_only_cache_is_read_and_left_alone(select, empty_cache, monkeypatch, warnings_logged):
+    def refuse(**_):  # permissions do not bind root
+        raise OSError(errno.EROFS, os.strerror(errno.EROFS))
+
+    expected, files = select(), set(empty_cache.rglob("*"))
+    cache._writable.cache_clear()
+    monkeypatch.setattr(tempfile, "TemporaryFile", refuse)
+    assert len(select(queries=["something new"])[0].ids) == 4
+    monkeypatch.delattr(ModelSource, "load")
+    assert select() == expected and set(empty_cache.rglob("*")) == files
+    assert len(warnings_logged) == 1 and "Read-only" in warnings_logged[0]
