@@ -1,22 +1,14 @@
 """`hf-icl` against stock `hf` at its best batch size: python benchmarks/backend.py [--docs N] [--device D]."""
 
 import argparse
-import gzip
-import json
-import multiprocessing
-import os
 import random
-import resource
-import sys
-import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
+from common import Run, alone, default_device, read_rows, table, timed
 from lm_eval.api.instance import Instance
 from lm_eval.models.huggingface import HFLM
 
@@ -48,13 +40,6 @@ class Workload:
     doc_scale: int = 1  # short prompts need more documents for a steady time
 
 
-@dataclass(frozen=True)
-class Run:
-    seconds: float
-    peak_bytes: int
-    results: list[Any]
-
-
 def multiple_choice(row: dict[str, Any]) -> Question:
     labels, texts = row["choices"]["label"], row["choices"]["text"]
     return Question(row["question"], " " + texts[labels.index(row["answerKey"])], tuple(f" {text}" for text in texts))
@@ -75,18 +60,16 @@ WORKLOADS = (
 )
 
 
-def read_split(data: Path, workload: Workload, split: str) -> list[Question]:
-    plain = data / workload.dataset / f"{split}.jsonl"
-    content = plain.read_bytes() if plain.exists() else gzip.decompress(plain.with_suffix(".jsonl.gz").read_bytes())
-    return [workload.read(json.loads(line)) for line in content.splitlines()]
+def read_split(workload: Workload, split: str) -> list[Question]:
+    return [workload.read(row) for row in read_rows(workload.dataset, split)]
 
 
-def requests_by_doc(data: Path, workload: Workload, docs: int) -> list[list[Instance]]:
-    questions = read_split(data, workload, "validation")
+def requests_by_doc(workload: Workload, docs: int) -> list[list[Instance]]:
+    questions = read_split(workload, "validation")
     questions = random.Random(0).sample(questions, min(docs, len(questions)))
     prompts = [workload.template.format(question.text) for question in questions]
     if workload.shots:
-        pool = read_split(data, workload, "train")
+        pool = read_split(workload, "train")
         selector = make_selector("bm25").fit([Example(input=shot.text, output=shot.answer) for shot in pool])
         for number, selection in enumerate(selector.select([each.text for each in questions], k=workload.shots)):
             for shot in (pool[row] for row in selection.ids):  # the best ends up next to the question
@@ -104,21 +87,11 @@ def measure(back_end: type[HFLM], model_arguments: dict[str, Any], requests: lis
     lm = back_end(**model_arguments)
     # Pages the weights in and starts the kernels.
     lm.generate_until([Instance("generate_until", {}, ("Warm up", {"max_gen_toks": 2}), 0)], disable_tqdm=True)
-    start = time.perf_counter()
-    results = getattr(lm, requests[0].request_type)(requests, disable_tqdm=True)
-    seconds = time.perf_counter() - start
-    if lm.device.type == "cuda":
-        return Run(seconds, torch.cuda.max_memory_allocated(lm.device), results)
-    unit = 1 if sys.platform == "darwin" else 1024
-    return Run(seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit, results)
+    return timed(lambda: getattr(lm, requests[0].request_type)(requests, disable_tqdm=True), str(lm.device))
 
 
 def measure_alone(back_end: type[HFLM], model_arguments: dict[str, Any], docs: list[list[Instance]]) -> Run:
-    """In a process of its own, so that the peak is this run's. The fork server spares it the imports."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["icl_selectors.harness.hf_icl"])
-    with ProcessPoolExecutor(1, mp_context=context) as pool:
-        return pool.submit(measure, back_end, model_arguments, [each for doc in docs for each in doc]).result()
+    return alone(measure, back_end, model_arguments, [each for doc in docs for each in doc])
 
 
 def best_stock_run(
@@ -153,27 +126,23 @@ def agreement(stock: list[Any], fast: list[Any]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--docs", type=int, help="documents a task (default: 8 on a CPU, 256 on a GPU)")
-    parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
+    parser.add_argument("--device", default=default_device())
     parser.add_argument("--model", default="EleutherAI/gpt-neo-125m")
     parser.add_argument("--dtype", default="float32")
     parser.add_argument("--only", default="", metavar="TEXT", help="run the rows whose title has this text")
     options = parser.parse_args()
-    data = os.environ.get("ICL_SELECTORS_DATA", "")
-    if not data or not Path(data).is_dir():
-        parser.error("set ICL_SELECTORS_DATA to a folder with cmsqa, mtop, geoquery and sst5")
     if options.docs is not None and options.docs < 1:
         parser.error("--docs must be at least 1")
     on_cpu = options.device == "cpu"
     count = options.docs or (8 if on_cpu else 16 * GPU_SCALE)
     model_arguments = {"pretrained": options.model, "device": options.device, "dtype": options.dtype}
 
-    print(f"{options.model} in {options.dtype} on {options.device}; CPU threads: {torch.get_num_threads()}\n")
-    print("| Work | Docs | `hf` (best batch size) | `hf-icl` | Ratio | Peak memory, `hf` / `hf-icl` | Agreement |")
-    print("|---|---|---|---|---|---|---|", flush=True)
+    title = f"{options.model} in {options.dtype}"
+    table(title, "Docs", "`hf` (best batch size)", "`hf-icl`", "Ratio", "Peak memory, `hf` / `hf-icl`", "Agreement")
     for workload in WORKLOADS:
         if options.only.lower() not in workload.title.lower():
             continue
-        docs = requests_by_doc(Path(data), workload, count * workload.doc_scale)
+        docs = requests_by_doc(workload, count * workload.doc_scale)
         probe_docs = workload.probe_docs * (max(1, count // 32) if on_cpu else GPU_SCALE)
         batch_size, stock = best_stock_run(model_arguments, docs, probe_docs, workload.sequences_a_doc)
         fast = measure_alone(HFICL, model_arguments, docs)

@@ -1,0 +1,71 @@
+"""What a user waits for: the whole 20-shot CommonsenseQA command, and MLSM's share of it."""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from common import Run, cold_cache, default_device, row, table, timed
+
+from icl_selectors import cache, costs, make_selector
+from icl_selectors.harness.fitting import open_task, task_manager
+
+TASK = "icl_cmsqa"
+
+
+def lm_eval(*arguments: str) -> Run:
+    def run() -> Any:
+        with tempfile.TemporaryDirectory() as folder:
+            command = [sys.executable, "-m", "lm_eval", "--tasks", TASK, "--output_path", folder, *arguments]
+            if (done := subprocess.run(command, capture_output=True, text=True)).returncode:
+                sys.exit(done.stderr[-2000:])
+            return json.loads(next(Path(folder).rglob("results_*.json")).read_text())
+
+    return timed(run)
+
+
+def mlsm_after_encoding() -> str:
+    """For all the task's queries. The cache remembers how long its vectors took."""
+    rows = open_task(TASK, "mlsm", {}, 0, None, task_manager(TASK, None)).rows
+
+    def select() -> None:
+        make_selector("mlsm").fit(rows.examples).select(rows.queries, k=20)
+
+    select()  # encodes the queries beyond --limit
+    cache.remove(cache.root() / "facts")  # the choice of layers
+    with costs.saved_seconds() as saved:
+        seconds = timed(select).seconds
+    encoding = sum(saved.values())
+    return (
+        f"MLSM after encoding, {len(rows.examples):,} rows and {len(rows.queries):,} queries: {seconds:.1f} s, "
+        f"which is {seconds / encoding:.1%} of the {encoding:.0f} s of encoding."
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default=default_device())
+    parser.add_argument("--docs", type=int, help="default: 40 on a CPU, all 1,221 on a GPU")
+    parser.add_argument("--model", default="EleutherAI/gpt-neo-125m")
+    options = parser.parse_args()
+    on_cpu = options.device == "cpu"
+    docs = options.docs or (40 if on_cpu else 1221)
+    common = ["--model_args", f"pretrained={options.model},dtype=float32", "--device", options.device]
+    common += ["--limit", str(docs), "--batch_size", "1" if on_cpu else "auto"]
+    table(f"20-shot CommonsenseQA, {docs:,} docs", "Whole command", "Speed-up", "Of it, selection")
+    stock = lm_eval("--model", "hf", *common)
+    row("`hf`, lm-eval's random shots", f"{stock.seconds:.0f} s", "1.0x", "")
+    with cold_cache():
+        for state in ("cold", "warm"):
+            run = lm_eval("--model", "hf-icl", "--fewshot_sampler", "mlsm", *common)
+            selection = run.results["fewshot_sampler"][TASK]["seconds"]
+            ratio = stock.seconds / run.seconds
+            row(f"`hf-icl`, MLSM, {state}", f"{run.seconds:.0f} s", f"{ratio:.1f}x", f"{selection:.1f} s")
+        print(f"\n{mlsm_after_encoding()}")
+
+
+if __name__ == "__main__":
+    main()

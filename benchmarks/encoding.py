@@ -1,0 +1,94 @@
+"""Cold encoding with BERT, beside plain Transformers, sentence-transformers and OpenICL. Loading is off the clock."""
+
+import argparse
+
+import numpy as np
+import torch
+from common import Run, alone, cold_cache, default_device, openicl, read_rows, row, table, timed
+from transformers import AutoModel, AutoTokenizer
+
+from icl_selectors.encoding import forward
+from icl_selectors.encoding.encoder import Encoder
+from icl_selectors.encoding.models import mean_over_tokens
+from icl_selectors.hardware import Precision
+from icl_selectors.selectors.dense import BERT
+
+
+@torch.inference_mode()
+def plain(texts: list[str], device: str) -> Run:
+    model, tokenizer = AutoModel.from_pretrained(BERT).to(device), AutoTokenizer.from_pretrained(BERT)
+
+    def encode(batch: list[str]) -> torch.Tensor:
+        inputs = tokenizer(batch, padding=True, return_tensors="pt").to(device)
+        return mean_over_tokens(model(**inputs).last_hidden_state, inputs.attention_mask).cpu()
+
+    encode(texts[:2])
+    return timed(
+        lambda: np.concatenate([encode(texts[start : start + 64]) for start in range(0, len(texts), 64)]), device
+    )
+
+
+def sentence_transformers(texts: list[str], device: str) -> Run:
+    from sentence_transformers import SentenceTransformer
+
+    model = SentenceTransformer(BERT, device=device)
+    model.encode(texts[:2])
+    return timed(lambda: model.encode(texts), device)
+
+
+def ours(texts: list[str], device: str, dtype: Precision) -> Run:
+    """Its results are the vectors, the precision, and the share of the bare matrix-product rate that it reached."""
+    with cold_cache():
+        encoder = Encoder(BERT, device, dtype)
+        encoder.encode(texts[:2])
+        before = product_rate(encoder)
+        run = timed(lambda: encoder.encode(texts).cpu().numpy(), device)
+    layers = forward.loaded(encoder.source, encoder.device, encoder.dtype).encoder.modules()
+    weights = sum(layer.in_features * layer.out_features for layer in layers if hasattr(layer, "in_features"))
+    rate = 2 * weights * sum(map(len, encoder.source.tokenize(texts))) / run.seconds
+    share = rate / np.mean([before, product_rate(encoder)])
+    return Run(run.seconds, run.peak_bytes, (run.results, str(encoder.dtype).removeprefix("torch."), share))
+
+
+def product_rate(encoder: Encoder) -> float:
+    rows = forward.CPU_BUDGET if encoder.device.type == "cpu" else forward.ACCELERATOR_BUDGET
+    states, weight = (torch.randn(size, 768, device=encoder.device).to(encoder.dtype) for size in (rows, 3072))
+
+    def multiply(times: int) -> float:
+        for _ in range(times):
+            product = torch.nn.functional.linear(states, weight)
+        return product[0, 0].item()  # waits for a GPU
+
+    multiply(2)
+    return 50 * 2 * rows * weight.numel() / timed(lambda: multiply(50)).seconds
+
+
+def top_20(vectors: np.ndarray) -> list[set[int]]:
+    unit = torch.nn.functional.normalize(torch.from_numpy(vectors), dim=-1)
+    return list(map(set, (unit @ unit.T).fill_diagonal_(-1).topk(20).indices.tolist()))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default=default_device())
+    parser.add_argument("--texts", type=int, help="SST-5 sentences (default: 512 on a CPU, all on a GPU)")
+    options = parser.parse_args()
+    texts = list(dict.fromkeys(each["text"] for each in read_rows("sst5", "train")))
+    texts = texts[: options.texts or (512 if options.device == "cpu" else None)]
+    table(f"BERT on {len(texts):,} sentences", "Time", "Speed-up", "Peak memory", "Top 20 kept", "Of the product rate")
+    base = alone(plain, texts, options.device)
+
+    def report(name: str, run: Run, *rest: str) -> None:
+        row(name, f"{run.seconds:.1f} s", f"{base.seconds / run.seconds:.1f}x", run.memory, *(rest or ("", "")))
+
+    report("Transformers, float32, batches of 64", base)
+    report("OpenICL top-k", openicl(BERT, texts[:-8], texts[-8:]))
+    report("sentence-transformers", alone(sentence_transformers, texts, options.device))
+    for dtype in ("float32", "auto"):
+        vectors, resolved, share = (run := alone(ours, texts, options.device, dtype)).results
+        kept = np.mean([len(one & other) for one, other in zip(top_20(base.results), top_20(vectors), strict=True)])
+        report(f"Ours, `dtype={dtype}` ({resolved})", run, f"{kept / 20:.1%}", f"{share:.0%}")
+
+
+if __name__ == "__main__":
+    main()
