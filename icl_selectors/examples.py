@@ -5,6 +5,8 @@ import unicodedata
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 
 @dataclass(frozen=True, slots=True)
 class Example:
@@ -47,3 +49,10 @@ def fixed_labels(pool: Sequence[Example]) -> list[str] | None:
     repeated = len(outputs) <= min(100, len(pool) // 4)
     choices = {frozenset(example.choices) for example in pool if example.choices}
     return outputs if repeated or len(choices) == 1 else None
+
+
+def prompt_places(order: str, seed: int, query: str, shots: int) -> list[int]:
+    """The places in a ranking of its best `shots`, in prompt order."""
+    if order == "random":
+        return np.random.default_rng([seed % 2**63, input_hash(query), 1]).permutation(shots).tolist()
+    return list(range(shots))[:: -1 if order == "ascending" else 1]

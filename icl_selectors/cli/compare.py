@@ -6,9 +6,11 @@ from pathlib import Path
 from icl_selectors.cli.report import add_report_options
 from icl_selectors.harness.logs import command_log
 
-_SETTINGS = ("models", "tasks", "samplers", "num_fewshot", "seeds", "limit", "scorer", "include_path", "backend")
-_SETTINGS += ("model_args", "device", "batch_size", "apply_chat_template", "system_instruction", "gen_kwargs")
-_SETTINGS += ("baseline", "metrics", "average")
+_SETTINGS = (
+    *("models", "tasks", "samplers", "num_fewshot", "seeds", "limit", "scorer", "include_path", "backend"),
+    *("model_args", "device", "batch_size", "apply_chat_template", "system_instruction", "gen_kwargs"),
+    *("baseline", "metrics", "average"),
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

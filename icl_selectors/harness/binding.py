@@ -9,10 +9,8 @@ from contextlib import contextmanager
 from statistics import fmean
 from typing import Any
 
-import numpy as np
-
 from icl_selectors.errors import log
-from icl_selectors.examples import fixed_labels, input_hash
+from icl_selectors.examples import fixed_labels, prompt_places
 from icl_selectors.harness.budget import Budget
 from icl_selectors.harness.compat import replaced
 from icl_selectors.harness.queries import Doc
@@ -52,12 +50,8 @@ class Binding:
             yield
 
     def _places(self, position: int, kept: int) -> list[int]:
-        """The places in the ranking of the best `kept` shots, in prompt order."""
-        order = self._selection.options.order
-        if order == "random":
-            seed = [self._selection.record["seed"] % 2**63, input_hash(self._rows.queries[position]), 1]
-            return np.random.default_rng(seed).permutation(kept).tolist()
-        return list(range(kept))[:: -1 if order == "ascending" else 1]
+        selection = self._selection
+        return prompt_places(selection.options.order, selection.record["seed"], self._rows.queries[position], kept)
 
     def _prompt(self, position: int) -> Any:
         """The doc's prompt, with as many of its best shots as fit."""

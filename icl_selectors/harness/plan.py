@@ -4,7 +4,7 @@ import copy
 import inspect
 import random
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -115,7 +115,7 @@ def load_tasks(
     torch_random_seed: int | None = DEFAULT_OTHER_SEED,
 ) -> dict[str, Any]:
     """Seeded as the harness would have by now, since a task's `process_docs` may shuffle."""
-    setters = (random.seed, np.random.seed, set_torch_seed)
+    setters: tuple[Callable[[int], object], ...] = (random.seed, np.random.seed, set_torch_seed)
     for set_seed, seed in zip(setters, (random_seed, numpy_random_seed, torch_random_seed), strict=True):
         if seed is not None:
             set_seed(seed)

@@ -99,7 +99,7 @@ class TaskRows:
             task.resolve_field(doc, templates.gen_prefix)
             if task.multiple_input:
                 question, answer = answer, question
-            if _is_index(answer, choices):
+            if choices and _is_index(answer, choices):
                 unlabelled = answer < 0 and not isinstance(templates.doc_to_target, int)
                 answer = choices[answer] if not unlabelled else answer
         except Exception:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 @functools.cache
 def _is_amd_with_avx512() -> bool:
-    capabilities = getattr(torch.cpu, "get_capabilities", dict)()  # older torch lacks it
+    capabilities: dict[str, str] = getattr(torch.cpu, "get_capabilities", dict)()  # older torch lacks it
     wide = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
     return wide and "AMD" in capabilities.get("cpu_name", "")
 

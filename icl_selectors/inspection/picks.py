@@ -3,10 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
 from icl_selectors.errors import log
-from icl_selectors.examples import Selection, input_hash
+from icl_selectors.examples import Selection, prompt_places
 from icl_selectors.inspection.sources import Source
 from icl_selectors.inspection.terminal import visible
 from icl_selectors.selectors.base import BaseSelector
@@ -44,13 +42,6 @@ def pick(
             "inputs": [source.examples[shot].input for shot in shown.ids],
             "outputs": [source.examples[shot].output for shot in shown.ids],
         }
-
-
-def prompt_places(order: str, seed: int, query: str, shots: int) -> list[int]:
-    """The places in a ranking of its shots, in prompt order."""
-    if order == "random":
-        return np.random.default_rng([seed, input_hash(query), 1]).permutation(shots).tolist()
-    return sorted(range(shots), reverse=order == "ascending")
 
 
 def as_text(record: dict[str, Any]) -> str:

@@ -92,8 +92,8 @@ def _plot(
                     y = [row.score * panel.scale for row in line]
                     (handles[selector],) = axes.plot(x, y, color=colour, marker=_MARKERS[number % len(_MARKERS)])
                     low, high = zip(*(row.interval or (row.score, row.score) for row in line), strict=True)
-                    ends = [[end * panel.scale for end in side] for side in (low, high)]
-                    axes.vlines(x, *ends, color=colour, alpha=0.4, linewidth=1.5)
+                    bottoms, tops = ([end * panel.scale for end in side] for side in (low, high))
+                    axes.vlines(x, bottoms, tops, color=colour, alpha=0.4, linewidth=1.5)
             axes.set_title(textwrap.fill(model, _TITLE_WIDTH), fontsize=9)
             if (place - 1) % across == 0:
                 axes.set_ylabel(panel.metric_label)

@@ -18,8 +18,10 @@ _STAMP = re.compile(r"_(\d{4}-\d\d-\d\dT[\d.-]+)\.json$")
 _MODEL_NAME_KEYS = ("peft", "delta", "pretrained", "model", "path", "engine")
 _SPEED_ONLY = {"device", "batch_size", "max_batch_size", "num_concurrent", "max_retries", "timeout", "cache_dir"}
 _SPEED_ONLY |= {"gpu_memory_utilization", "tensor_parallel_size", "data_parallel_size", "trust_remote_code"}
-_TASK_SETUP = ("description", "doc_to_text", "doc_to_target", "doc_to_choice", "gen_prefix", "target_delimiter")
-_TASK_SETUP += ("fewshot_delimiter", "fewshot_split", "generation_kwargs", "filter_list", "metric_list")
+_TASK_SETUP = (
+    *("description", "doc_to_text", "doc_to_target", "doc_to_choice", "gen_prefix", "target_delimiter"),
+    *("fewshot_delimiter", "fewshot_split", "generation_kwargs", "filter_list", "metric_list"),
+)
 
 
 @dataclass

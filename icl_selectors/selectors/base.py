@@ -3,7 +3,7 @@
 import abc
 from collections.abc import Collection, Sequence
 from numbers import Integral
-from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar, runtime_checkable
+from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar, cast, runtime_checkable
 
 import numpy as np
 
@@ -40,10 +40,10 @@ class BaseSelector(abc.ABC, Generic[OptionsT]):
     def __init__(self, *, seed: int = 0, **options: object) -> None:
         if not isinstance(seed, Integral):
             raise SelectorError(f"The seed must be a whole number, not {seed!r}.")
-        self.seed = int(seed) % 2**63
-        self.options: OptionsT = self.options_type.parse(self.name, options)  # type: ignore[assignment]
+        self.seed: int = int(seed) % 2**63
+        self.options: OptionsT = cast(OptionsT, self.options_type.parse(self.name, options))
         self.facts: dict[str, Any] = {}  # what fitting found out, for the run's record
-        self._fitted = False
+        self._fitted: bool = False
 
     def fit(self, pool: Sequence[Example], context: FitContext | None = None) -> Self:
         return self.attach(pool, context).learn()

@@ -1,6 +1,6 @@
 """What all selectors with an encoder share."""
 
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from pydantic import Field
 
@@ -28,7 +28,7 @@ EncoderOptionsT = TypeVar("EncoderOptionsT", bound=EncoderOptions)
 class DenseSelector(BaseSelector[EncoderOptionsT]):
     """Ranks by cosine on the encoder's last layer. A method overrides `_train`, `_index` or `_rank`."""
 
-    options_type = EncoderOptions
+    options_type: ClassVar[type[Options]] = EncoderOptions
 
     def resolved_options(self) -> dict[str, Any]:
         hardware = {"device": str(self.encoder.device), "dtype": str(self.encoder.dtype).removeprefix("torch.")}

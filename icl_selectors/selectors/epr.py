@@ -1,7 +1,7 @@
 """Efficient prompt retrieval (Rubin et al. 2022): an encoder learns which single shots help an LM."""
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 from pydantic import Field
@@ -39,7 +39,7 @@ class EPRSelector(TrainedSelector[EPROptionsT]):
     """Inner product under an encoder trained on an LM's scores of single shots."""
 
     name = method = "epr"
-    options_type = EPROptions
+    options_type: ClassVar[type[TrainedOptions]] = EPROptions
 
     def _resolve_settings(self) -> dict[str, Any]:
         if self.options.scorer:

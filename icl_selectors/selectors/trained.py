@@ -43,6 +43,7 @@ class TrainedSelector(DenseSelector[TrainedOptionsT]):
     method: str  # whose checkpoints it reads and writes
     rows: list[int]  # those that it may learn from
     settings: dict[str, Any]  # the options that shape the weights, resolved
+    _checkpoint: Checkpoint | None
 
     def trained(self) -> Checkpoint:
         """The checkpoint that was given, or else the one in the cache, which is made if need be."""
@@ -75,7 +76,7 @@ class TrainedSelector(DenseSelector[TrainedOptionsT]):
         return str(self._checkpoint.folder) if self._checkpoint else self.settings["encoder"]
 
     def _resolve(self) -> None:
-        self._checkpoint: Checkpoint | None = None
+        self._checkpoint = None
         if self.options.checkpoint:
             self._checkpoint = self._given_checkpoint(Path(self.options.checkpoint).expanduser())
             self.settings = self._checkpoint.manifest.options

@@ -10,7 +10,7 @@ import yaml
 from pydantic import ValidationError
 
 from icl_selectors.errors import SelectorError, unknown
-from icl_selectors.studies.spec import Model, ModelSettings, Study
+from icl_selectors.studies.spec import ModelSettings, Study
 from icl_selectors.studies.trust import refuse_unsafe_settings
 
 _SHIPPED = Path(str(files(__package__))) / "paper"
@@ -119,7 +119,7 @@ def _validated(kind: type[Settings], given: dict[str, Any], path: Path | None, f
     raise SelectorError(": ".join(filter(None, [", ".join(filter(None, [*place, *steps])), message])))
 
 
-def _override(settings: Study | Model, overrides: ModelSettings) -> None:
+def _override(settings: ModelSettings, overrides: ModelSettings) -> None:
     for key in overrides.model_fields_set:
         value = getattr(overrides, key)
         setattr(settings, key, getattr(settings, key) | value if isinstance(value, dict) else value)

@@ -157,7 +157,8 @@ def _needs_scorer(sampler: Sampler) -> bool:
 
 def _columns(study: Study) -> list[Column]:
     columns = []
-    for task, shots in product(study.tasks, study.num_fewshot or [None]):
+    counts: list[int | None] = list(study.num_fewshot) if study.num_fewshot else [None]
+    for task, shots in product(study.tasks, counts):
         if shots == 0:  # with no shots, every selector and seed gives the same prompts
             columns.append(Column(task, Sampler(name=STOCK), 0, study.seeds[0]))
         else:

@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Sequence
+from typing import Literal
 
 from icl_selectors.errors import SelectorError
 from icl_selectors.tables.columns import column_key, column_position
@@ -69,9 +70,10 @@ def _split(lines: Sequence[str], separator: str, first_line: int) -> NumberedRow
 
 
 def _parse(lines: Sequence[str], separator: str, first_line: int, *, quoted: bool) -> NumberedRows:
-    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    quoting: Literal[0, 3] = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
     reader = csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True)
-    rows, line = [], first_line
+    rows: NumberedRows = []
+    line = first_line
     try:
         for row in reader:
             if any(map(str.strip, row)) or not rows:
