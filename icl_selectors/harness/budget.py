@@ -62,24 +62,17 @@ class Budget:
 
 
 def _token_counter(lm: Any) -> Callable[[Any], int] | None:
+    if remote := server.token_counter(lm):
+        return lambda text: remote({"prompt": text} if isinstance(text, str) else {"messages": json.loads(text.prompt)})
     tokenizer: Any = getattr(lm, "tokenizer", None) if hasattr(lm, "tok_encode") else None
-    templated = getattr(tokenizer, "chat_template", None) is not None
-    remote = server.token_counter(lm)
-    if tokenizer is None and remote is None:
-        return None
 
     def count(prompt: Any) -> int:
         if isinstance(prompt, str):
-            tokens = lm.tok_encode(prompt) if tokenizer is not None else None
-            if isinstance(tokens, list):
-                return len(tokens)
-            return remote({"prompt": prompt}) if remote else len(tokenizer.encode(prompt))
-        messages = json.loads(prompt.prompt)
-        if remote:
-            return remote({"messages": messages})
-        text = (
-            tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True) if templated else None
-        )
-        return len(tokenizer.encode(text or prompt.prompt))
+            tokens = lm.tok_encode(prompt)  # a chat back end hands the text back
+            return len(tokens if isinstance(tokens, list) else tokenizer.encode(prompt))
+        if getattr(tokenizer, "chat_template", None) is None:
+            return len(tokenizer.encode(prompt.prompt))
+        text = tokenizer.apply_chat_template(json.loads(prompt.prompt), tokenize=False, add_generation_prompt=True)
+        return len(tokenizer.encode(text, add_special_tokens=False))
 
-    return count
+    return None if tokenizer is None else count

@@ -22,6 +22,7 @@ LAUNCHER_VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_", "GROUP_", "MASTER_", "TORC
 SPEED_ARGUMENTS = {
     *("device", "batch_size", "max_batch_size", "parallelize", "num_concurrent", "max_retries", "timeout"),
     *("gpu_memory_utilization", "tensor_parallel_size", "data_parallel_size", "enforce_eager", "max_num_seqs"),
+    *("kv_cache_memory_bytes", "max_num_batched_tokens"),
 }
 
 
@@ -62,6 +63,27 @@ def named_scorer(name: str, device: str) -> Scorer:
     return LMScorer("hf", {"pretrained": name}, str(hardware.pick_device(device)))
 
 
+def _scores(lm: Any, requests: Sequence[Request]) -> list[float]:
+    from lm_eval.api.instance import Instance
+
+    instances = [Instance("loglikelihood", {}, (prompt, answer), 0) for prompt, answer in requests]
+    quiet = {"disable_tqdm": True} if hasattr(lm, "tok_encode") else {}
+    return [float(score) for score, _ in lm.loglikelihood(instances, **quiet)]
+
+
+def _server_scores(lm: Any) -> bool:
+    """Asks with a request too short to be refused for its length. A server that ignores `echo` would score it 0."""
+    with server.explaining_failures(lm):
+        try:
+            return _scores(lm, [("One two three four", " cabbage")])[0] < 0
+        except (KeyError, TypeError):
+            return False
+        except server.FAILURES as error:
+            if server.status_of(error) in server.BAD_REQUEST:
+                return False
+            raise
+
+
 class LMScorer:
     """`model` and `model_args` are the harness's. A model given by name is loaded only while scores are needed."""
 
@@ -94,35 +116,26 @@ class LMScorer:
         return self._score_apart(requests) if apart and isinstance(self._model, str) else self.score_here(requests)
 
     def score_here(self, requests: Sequence[Request]) -> list[float]:
-        from lm_eval.api.instance import Instance
-
-        instances = [Instance("loglikelihood", {}, (prompt, answer), 0) for prompt, answer in requests]
         try:
             self._lm = self._lm or self._load()
-            quiet = {"disable_tqdm": True} if hasattr(self._lm, "tok_encode") else {}
-            scores = [float(score) for score, _ in self._lm.loglikelihood(instances, **quiet)]
+            with server.explaining_failures(self._lm):
+                return _scores(self._lm, requests)
         except SelectorError:
             raise
+        except NotImplementedError as error:
+            raise self._no_loglikelihoods() from error
         except Exception as error:  # back ends share no error types
-            if isinstance(error, NotImplementedError) or (self._is_served and isinstance(error, KeyError | TypeError)):
-                raise self._no_loglikelihoods() from error
             raise SelectorError(
                 f"The scorer failed ({brief(error)}). Its scores so far are cached: run again."
             ) from error
-        if self._is_served and not any(scores):  # a server that ignores `echo`
-            raise self._no_loglikelihoods()
-        return scores
 
     def release(self) -> None:
-        self._lm = None
+        if not hasattr(self._lm, "base_url"):  # a server's client holds no memory, and has learnt its limits
+            self._lm = None
         if self._process is not None:
             self._process.communicate()
             self._process = None
         hardware.free_memory()
-
-    @property
-    def _is_served(self) -> bool:
-        return hasattr(self._lm, "base_url")
 
     def _no_loglikelihoods(self) -> SelectorError:
         name = self._model if isinstance(self._model, str) else type(self._model).__name__
@@ -139,7 +152,9 @@ class LMScorer:
             patches.apply_all()
             settings = {name: value for name, value in self._settings.items() if name not in self._arguments}
             lm = get_model("hf-icl" if lm in HF_NAMES else lm).create_from_arg_obj(dict(self._arguments), settings)
-        server.adopt_length_limit(lm)
+        server.adopt_length_limit(lm, self._arguments)
+        if hasattr(lm, "base_url") and not _server_scores(lm):
+            raise self._no_loglikelihoods()
         return lm
 
     def _score_apart(self, requests: Sequence[Request]) -> list[float]:
@@ -147,7 +162,7 @@ class LMScorer:
         lines: list[object] = [requests]
         if self._process is None:
             settings = dict(self._settings)
-            if "LOCAL_RANK" in os.environ and str(settings["device"]).startswith("cuda"):
+            if "LOCAL_RANK" in os.environ and (settings["device"] or "cuda").startswith("cuda"):
                 settings["device"] = str(hardware.pick_device())
             if self._is_engine:
                 settings["batch_size"] = "auto"

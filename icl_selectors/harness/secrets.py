@@ -5,7 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 _SECRET_NAME = re.compile(
-    r"(.*[_-])?(api_?key|secret|password|authorization|headers?)|((auth|access|hf|api)_)?token", re.I
+    r"(.*[_-])?((api|access|secret)[_-]?key|(auth|access|hf|api|bearer)[_-]token|secret|password|authorization|headers?)"
+    r"|token",
+    re.I,
 )
 _URL_SECRETS = re.compile(r"(?<=://)[^/@\s]+@|\?.*")
 
