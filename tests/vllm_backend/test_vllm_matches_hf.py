@@ -42,21 +42,13 @@ def save_random_gpt_neo(folder):
     params=[(GPT_NEO, 1), (GPT_NEO, 2), (None, 1), (LLAMA, 1)],
     ids=["gpt-neo", "gpt-neo-two-ranks", "random-gpt-neo", "llama"],
 )
-def back_ends(request, tmp_path_factory):
+def back_ends(request, small_engine, tmp_path_factory):
     model, ranks = request.param
     if 0 < torch.cuda.device_count() < ranks:
         pytest.skip(f"needs {ranks} GPUs")
     model = model or save_random_gpt_neo(tmp_path_factory.mktemp("model"))
-    served = VLLM(
-        model,
-        dtype="float32",
-        tensor_parallel_size=ranks,
-        max_model_len=512,
-        max_num_batched_tokens=384,  # so that the longest prompt is read in chunks
-        max_num_seqs=8,
-        kv_cache_memory_bytes=2**28,
-        enforce_eager=True,
-    )
+    # The longest prompt is read in chunks.
+    served = VLLM(model, tensor_parallel_size=ranks, max_num_batched_tokens=384, **small_engine)
     yield served, HFLM(model, dtype="float32", device="cpu")
     served.model.llm_engine.engine_core.shutdown()
 
