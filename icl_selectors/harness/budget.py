@@ -25,8 +25,8 @@ class Budget:
             model_limit -= 1  # it generates one token even to score
         self.limit: int | None = min(filter(None, [model_limit, max_tokens]), default=None)
 
-    def fits(self, requests: Sequence[Any], also: str | None = None) -> bool:
-        """Whether all the harness's requests for one doc fit. `also` is one more continuation to keep room for."""
+    def fits(self, requests: Sequence[Any], in_place_of_gold: str | None = None) -> bool:
+        """Whether all the harness's requests for one doc fit. A continuation that is the gold gives way to another."""
         if self.limit is None:
             return True
         endings: dict[Any, list[str]] = {}
@@ -38,7 +38,7 @@ class Budget:
                 if not self._fits(prompt, [], self.limit - (0 if self._answers_apart else room)):
                     return False
             elif not self._answers_apart:
-                endings.setdefault(prompt, [also] if also else []).append(str(second))
+                endings.setdefault(prompt, []).append(str(second) if in_place_of_gold is None else in_place_of_gold)
             else:
                 endings[prompt] = []
         return all(self._fits(prompt, texts, self.limit) for prompt, texts in endings.items())

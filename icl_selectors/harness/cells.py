@@ -18,8 +18,9 @@ from torch.utils import collect_env
 from icl_selectors import cache, hardware
 from icl_selectors.errors import SelectorError, unknown
 from icl_selectors.harness import compat, patches
+from icl_selectors.harness.model_identity import HF_NAMES, model_identity
 from icl_selectors.harness.plan import Plan, plan_run
-from icl_selectors.harness.scorer import HF_NAMES, LMScorer, model_identity
+from icl_selectors.harness.scorer import LMScorer
 from icl_selectors.harness.secrets import without_secrets
 from icl_selectors.report.labels import STOCK
 from icl_selectors.studies.spec import Model, Sampler

@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any
 
 from icl_selectors.examples import input_key
+from icl_selectors.harness.copies import word_bag
 from icl_selectors.harness.fields import answer_fields
 from icl_selectors.harness.queries import Doc, pool_text, probes
 from icl_selectors.lexical import words
@@ -56,7 +57,7 @@ def own_inputs(
     others = [field for field in pool[0].keys() - answers if _distinct(pool, field) > MOSTLY * len(pool)]
 
     def marks(doc: Doc, text: str) -> list[Hashable]:
-        return [tuple(sorted(words(text))), *_values(doc, question)]
+        return [word_bag(text), *_values(doc, question)]
 
     inputs_by_mark: dict[Hashable, set[str]] = defaultdict(set)
     for row, text in zip(pool, pool_inputs, strict=True):

@@ -152,20 +152,29 @@ def select_for(
                 plan.selected[name] = selection
             except UnsuitableTaskError as error:
                 plan.stock[name] = StockTask(task, selector, error)
-    refused = {name: kept for name, kept in plan.stock.items() if not isinstance(kept.error, NoEffectError)}
-    if len(refused) == len(tasks):
-        name, kept = next(iter(refused.items()))
-        raise SelectorError(f"{name}: {kept.error}") from kept.error
+    _stop_if_all_refused(plan, len(tasks))
     for kept in plan.stock.values():
         kept.warn()
     try:
-        for name, selection in plan.selected.items():
+        for name, selection in list(plan.selected.items()):
             log.info(f"{name}: selecting {work[name][1]} shots with {chosen[name]}.")
-            selection.select(*work[name])
+            try:
+                selection.select(*work[name])
+            except UnsuitableTaskError as error:
+                plan.stock[name] = StockTask(tasks[name], plan.selected.pop(name).record["selector"], error)
+                _stop_if_all_refused(plan, len(tasks))
+                plan.stock[name].warn()
             selection.drop_selector()
     finally:
         if encoders := sys.modules.get("icl_selectors.encoding.forward"):
             encoders.unload()
+
+
+def _stop_if_all_refused(plan: Plan, tasks: int) -> None:
+    refused = {name: kept for name, kept in plan.stock.items() if not isinstance(kept.error, NoEffectError)}
+    if len(refused) == tasks:
+        name, kept = next(iter(refused.items()))
+        raise SelectorError(f"{name}: {kept.error}") from kept.error
 
 
 def _shots(task: Any, num_fewshot: int | None) -> int:

@@ -4,58 +4,19 @@ import json
 import os
 import subprocess
 import sys
-import uuid
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from icl_selectors import cache, hardware
-from icl_selectors.encoding.revisions import revision_of
+from icl_selectors import hardware
 from icl_selectors.errors import SelectorError, brief
 from icl_selectors.harness import patches, server
-from icl_selectors.harness.secrets import model_arguments, without_secrets
+from icl_selectors.harness.model_identity import HF_NAMES, model_identity
+from icl_selectors.harness.secrets import model_arguments
 from icl_selectors.selectors.context import Request, Scorer
 
-HF_NAMES = ("hf", "hf-auto", "huggingface", "hf-icl")
 ENGINES = ("vllm", "sglang", "trtllm")  # these keep the GPU until their process ends
 LAUNCHER_VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_", "GROUP_", "MASTER_", "TORCHELASTIC_", "ACCELERATE_")
-SPEED_ARGUMENTS = {
-    *("device", "batch_size", "max_batch_size", "parallelize", "num_concurrent", "max_retries", "timeout"),
-    *("gpu_memory_utilization", "tensor_parallel_size", "data_parallel_size", "enforce_eager", "max_num_seqs"),
-    *("kv_cache_memory_bytes", "max_num_batched_tokens"),
-}
-
-
-def model_identity(model: Any, model_args: str | Mapping[str, Any] | None) -> dict[str, object]:
-    """The back end, the arguments that can change a score, and the weights' revision. Loads no model."""
-    if not isinstance(model, str):
-        return _instance_identity(model)
-    given = model_arguments(model_args)
-    arguments = {name: value for name, value in without_secrets(given).items() if name not in SPEED_ARGUMENTS}
-    identity: dict[str, object] = {"model": "hf" if model in HF_NAMES else model, "model_args": arguments}
-    if "base_url" not in given:
-        for name in ("pretrained", "peft", "delta", "lora_local_path"):
-            if isinstance(given.get(name), str):
-                identity[f"{name}_revision"] = revision_of(given[name], given.get("revision"), role="model")
-            elif given.get(name) is not None:
-                arguments[name] = _weights_digest(given[name])
-    return identity
-
-
-def _instance_identity(lm: Any) -> dict[str, object]:
-    if hasattr(getattr(lm, "model", None), "state_dict"):  # its weights may have changed since they were loaded
-        return {"model": lm.model.name_or_path, "weights": _weights_digest(lm.model), "max_length": lm.max_length}
-    if hasattr(lm, "base_url"):
-        return model_identity(type(lm).__name__, {"model": lm.model, "base_url": lm.base_url})
-    if isinstance(getattr(lm, "model_args", None), dict):
-        return model_identity(type(lm).__name__, {**lm.model_args, "pretrained": lm.model_args.get("model")})
-    return {"model": type(lm).__name__, "instance": vars(lm).setdefault("icl_selectors_id", uuid.uuid4().hex)}
-
-
-def _weights_digest(model: Any) -> str:
-    """Of a thousand values from every tensor."""
-    tensors = [tensor.flatten() for tensor in model.state_dict().values() if not tensor.is_meta]
-    return cache.digest([tensor[:: max(1, len(tensor) // 1000)].tolist() for tensor in tensors])
 
 
 def named_scorer(name: str, device: str) -> Scorer:
@@ -162,7 +123,7 @@ class LMScorer:
         lines: list[object] = [requests]
         if self._process is None:
             settings = dict(self._settings)
-            if "LOCAL_RANK" in os.environ and (settings["device"] or "cuda").startswith("cuda"):
+            if "LOCAL_RANK" in os.environ and str(settings["device"] or "cuda").startswith("cuda"):
                 settings["device"] = str(hardware.pick_device())
             if self._is_engine:
                 settings["batch_size"] = "auto"

@@ -1,21 +1,26 @@
 """A harness task read as a pool of `Example`s and a list of queries."""
 
-from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
+from jinja2 import TemplateError
 from lm_eval.api.task import ConfigurableTask
 
 from icl_selectors import cache
 from icl_selectors.errors import SelectorError, UnsuitableTaskError, brief
-from icl_selectors.examples import Example, input_key
+from icl_selectors.examples import Example
 from icl_selectors.harness import compat
+from icl_selectors.harness.copies import twin_inputs, without_template
 from icl_selectors.harness.leaks import check_query
 from icl_selectors.harness.own_rows import own_inputs, pool_is_evaluation_split
-from icl_selectors.harness.queries import Doc, gold, inputs_of, pool_text
+from icl_selectors.harness.queries import Doc, gold, inputs_of, offers_choices, pool_text
 from icl_selectors.selectors.context import FitContext, Request, Scorer
-from icl_selectors.selectors.pool import checked_text
+from icl_selectors.selectors.options import Options
+from icl_selectors.selectors.pool import check_size, checked_text, sample_rows
+
+FEWEST_READ = 100_000  # rows of a split that are read before `pool_size` samples the distinct ones
+LONGEST_SCORED = 1000  # characters of an answer that an LM scores; all of a long one might not fit its context
 
 
 class NoEffectError(UnsuitableTaskError):
@@ -37,28 +42,31 @@ class GivenShots:
 class TaskRows:
     """`examples[i]` is `pool[i]`, which is row `row_numbers[i]` of the processed few-shot split."""
 
-    def __init__(self, task: Any, query: str | None) -> None:
+    def __init__(self, task: Any, options: Options, seed: int) -> None:
         _check_kind(task)
         self.task = task
         compat.compile_templates_once()
         compat.accept_shot_templates(task)
         try:
-            self._read(query)
+            self._read(options, seed)
         except SelectorError:
             raise
         except Exception as error:  # a task's own templates and functions can fail in any way
             raise UnsuitableTaskError(f"Its docs cannot be read ({brief(error)}).") from error
 
-    def _read(self, query: str | None) -> None:
+    def _read(self, options: Options, seed: int) -> None:
         self.docs: list[Doc] = list(self.task.eval_docs)  # read once: `process_docs` may be random
         self._check_sampler_is_used()
-        split = stock_pool(self.task)
-        shots = {number: shot for number, doc in enumerate(split) if (shot := self._as_shot(doc))}
+        split, query = stock_pool(self.task), options.query
+        check_size(len(split), options.pool_size)
+        most = max(2 * options.pool_size, FEWEST_READ) if options.pool_size else len(split)
+        read = sample_rows(len(split), most, seed)
+        shots = {number: shot for number in read if (shot := self._as_shot(split[number]))}
         shots = {number: shot for number, shot in shots.items() if shot.output.strip()} or shots
         if not shots:
             cause = f"none of its {len(split)} rows can be shown as a shot" if split else "its few-shot split is empty"
             raise UnsuitableTaskError(f"It has no pool: {cause}. Give the task a `fewshot_split` with rows.")
-        self.unusable_rows = len(split) - len(shots)
+        self.unusable_rows = len(read) - len(shots)
         self.row_numbers, self._shown = list(shots), list(shots.values())
         self.pool = [split[number] for number in shots]
 
@@ -70,16 +78,17 @@ class TaskRows:
             raise NoEffectError("All its docs have the same text, so there is nothing to compare. Pass query=TEMPLATE.")
         for number, text in enumerate(self.queries):
             checked_text(text, f"Doc {number}")
+        chooses = self.task.OUTPUT_TYPE != "multiple_choice" or offers_choices(self.task, self.docs)
         self.examples = [
-            Example(text, shot.output or self._answer_in_question(position).strip(), shot.choices)
+            Example(text, shot.output or self._answer_in_question(position).strip(), shot.choices if chooses else None)
             for position, (text, shot) in enumerate(zip(inputs, self._shown, strict=True))
         ]
         self.shared = pool_is_evaluation_split(self.task, inputs, self.queries)
-        self.own: list[set[str]] = (
-            own_inputs(self.task, self.pool, inputs, self.docs, self.queries)
-            if self.shared
-            else [set()] * len(self.docs)
-        )
+        self._twins = twin_inputs(inputs, self.queries)
+        self.own = [set(twins if self.shared or options.twins == "drop" else ()) for twins in self._twins]
+        if self.shared:
+            found = own_inputs(self.task, self.pool, inputs, self.docs, self.queries)
+            self.own = [twins | own for twins, own in zip(self.own, found, strict=True)]
 
     def _check_sampler_is_used(self) -> None:
         if type(self.task).fewshot_context is not ConfigurableTask.fewshot_context:
@@ -121,13 +130,9 @@ class TaskRows:
         places = range(-len(choices), len(choices))
         return [str(choices[one] if _is_index(one, choices) and one in places else one) for one in golds]
 
-    @cached_property
-    def _input_counts(self) -> Counter[str]:
-        return Counter(input_key(example.input) for example in self.examples)
-
     def twins(self, position: int) -> int:
         """How many pool rows, besides the doc itself, have this doc's input."""
-        return max(0, self._input_counts[input_key(self.queries[position])] - self.shared)
+        return max(0, len(self._twins[position]) - self.shared)
 
     def render(self, doc: Doc, shots: Sequence[int], **settings: Any) -> Any:
         """The harness's own prompt for `doc` with these positions of the pool as its shots."""
@@ -140,19 +145,31 @@ class TaskRows:
             return type(self.task).fewshot_context(self.task, doc, num_fewshot=len(shots), **settings)
 
     def fit_context(self, scorer: Scorer | None) -> FitContext:
-        return FitContext(self.task.config.task, set(self.queries).union(*self.own), scorer, prompts=self)
+        withheld = set(self.queries).union(*self.own)
+        return FitContext(self.task.config.task, withheld, scorer, self, lambda text: self._bare.get(text, text))
+
+    @cached_property
+    def _bare(self) -> dict[str, str]:
+        return without_template([*self.pool, *self.docs], [*(row.input for row in self.examples), *self.queries])
+
+    def _frame(self, doc: Doc, template: Any) -> str:
+        """A description or `gen_prefix` for a pool row, which may lack the fields that they read."""
+        try:
+            return self.task.resolve_field(doc, template) or ""
+        except (TemplateError, LookupError):
+            return ""
 
     @cached_property
     def identity(self) -> str:
         """With `request`, the `Prompts` protocol."""
         templates = (self.task.config.description, self.task.fewshot_cfg.gen_prefix)
-        frames = [[self.task.resolve_field(doc, template) for template in templates] for doc in self.pool]
+        frames = [[self._frame(doc, template) for template in templates] for doc in self.pool]
         return cache.digest(frames, self.request([0], 0), [(shot.input, shot.output) for shot in self._shown])
 
     def request(self, shots: Sequence[int], anchor: int) -> Request:
         """The anchor is rendered as one more shot, and the text is cut where its answer begins."""
         doc, shot, templates = self.pool[anchor], self._shown[anchor], self.task.fewshot_cfg
-        turns = [self.task.resolve_field(doc, self.task.config.description) or ""]
+        turns = [self._frame(doc, self.task.config.description)]
         for position in [*shots, anchor]:
             row = self._shown[position]
             question, answer = (row.output, row.input) if self.task.multiple_input else (row.input, row.output)
@@ -164,7 +181,7 @@ class TaskRows:
         scored = shot.input if self.task.multiple_input else shot.output
         if not scored:
             text, scored = text.rstrip(), self._answer_in_question(anchor).rstrip()
-        return text.removesuffix(scored), scored
+        return text.removesuffix(scored), scored[:LONGEST_SCORED]
 
 
 def stock_pool(task: Any) -> list[Doc]:

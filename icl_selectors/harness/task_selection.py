@@ -23,7 +23,7 @@ class TaskSelection:
         self.name: str = task.config.task
         self.selector = make_selector(sampler, seed=seed, **{**task_options(task, sampler), **options})
         self.options = self.selector.options
-        self.rows = TaskRows(task, self.options.query)
+        self.rows = TaskRows(task, self.options, self.selector.seed)
         self.selector.attach(self.rows.examples, self.rows.fit_context(scorer))
         self.ranked: dict[int, Selection] = {}
         self.record: dict[str, Any] = {

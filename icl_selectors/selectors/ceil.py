@@ -35,6 +35,11 @@ class CEILSelector(EPRSelector[CEILOptions]):
     name = method = "ceil"
     options_type = CEILOptions
 
+    def _resolve(self) -> None:
+        super()._resolve()
+        if "scale" not in self.options.model_fields_set:  # a checkpoint selects as it was trained to
+            self.options = self.options.model_copy(update={"scale": self.settings["training_scale"]})
+
     def _resolve_settings(self) -> dict[str, Any]:
         options, settings = self.options, super()._resolve_settings()
         shortlist = min(options.shortlist, len(self.rows) - 1)

@@ -1,6 +1,6 @@
 """What a selector may know beyond its pool."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -57,3 +57,4 @@ class FitContext:
     withheld: Collection[str] = ()
     scorer: Scorer | None = None
     prompts: Prompts | None = None
+    bare: Callable[[str], str] = str  # an input without the task's template

@@ -19,12 +19,13 @@ class Pool:
     def __init__(self, given: Sequence[Example], size: int | None, seed: int) -> None:
         if not len(given):
             raise UnsuitableTaskError("There is no pool to choose shots from: it has no rows.")
-        if min(len(given), size or len(given)) > MAX_ROWS:
-            raise UnsuitableTaskError(f"The pool has {len(given):,} rows, over {MAX_ROWS:,}. Pass pool_size=N.")
+        check_size(len(given), size)
         first: dict[str, int] = {}
         for number, example in enumerate(given):
             if not isinstance(example, Example):
                 raise SelectorError(f"Pool row {number} is not an Example: {example!r:.80}")
+            if not isinstance(example.output, str):
+                raise SelectorError(f"Pool row {number} has the output {example.output!r:.80}, which is not text.")
             first.setdefault(input_key(checked_text(example.input, f"Pool row {number}")), number)
         distinct = list(first.items())
         if size is not None and size < len(distinct):
@@ -44,6 +45,11 @@ class Pool:
     def rows_like(self, texts: Collection[str]) -> set[int]:
         """The rows whose input is one of these, ignoring case and spacing."""
         return {row for text in texts if (row := self._rows.get(input_key(text))) is not None}
+
+
+def check_size(rows: int, size: int | None) -> None:
+    if min(rows, size or rows) > MAX_ROWS:
+        raise UnsuitableTaskError(f"The pool has {rows:,} rows, over {MAX_ROWS:,}. Pass pool_size=N.")
 
 
 def checked_text(text: object, owner: str) -> str:

@@ -32,7 +32,7 @@ def selector_class(name: str) -> type:
         raise SelectorError(f"The selector {name!r} ({entry.value}) does not load: {brief(error)}") from error
 
 
-def make_selector(name: str, *, seed: int = 0, **options: object) -> BaseSelector[Any]:
+def make_selector(name: str, /, *, seed: int = 0, **options: object) -> BaseSelector[Any]:
     """An unfitted selector. This checks the options, and loads no model."""
     cls = selector_class(name)
     if issubclass(cls, BaseSelector):

@@ -113,7 +113,8 @@ class TrainedSelector(DenseSelector[TrainedOptionsT]):
             raise SelectorError(
                 f"The checkpoint {folder} was trained for {method}, not {self.name}. Use it with {method}."
             )
-        seen = self.facts["evaluation_docs_trained_on"] = checkpoint.count_trained_on(self.context.withheld)
+        forms = [(text, self.context.bare(text)) for text in self.context.withheld]
+        seen = self.facts["evaluation_docs_trained_on"] = checkpoint.count_trained_on(forms)
         problem = (
             f"checkpoint {folder} was trained on {seen} of this task's evaluation docs, so it has seen their answers."
         )
@@ -143,7 +144,7 @@ class TrainedSelector(DenseSelector[TrainedOptionsT]):
     def _fit_key(self, method: str, settings: dict[str, Any]) -> str:
         shaping = {name: value for name, value in settings.items() if name != "scorer"}  # `_teacher` names it
         data = [self.pool.digest, self.rows, self._teacher()]
-        return cache.digest(METHOD, method, self.seed, shaping, self.base.source.revision, data)
+        return cache.digest(METHOD, method, self.seed, shaping, self.options.dtype, self.base.source.revision, data)
 
     def _stored(self, method: Any, settings: dict[str, Any], fit: Callable[[str], Fit]) -> Checkpoint:
         """Of several processes, one trains and the others wait for its checkpoint."""
@@ -171,7 +172,8 @@ class TrainedSelector(DenseSelector[TrainedOptionsT]):
                 seconds=time.perf_counter() - started + result.saved_seconds,
             )
             cache.remove(folder := cache.target("checkpoints", key))
-            inputs = [self.pool.inputs[row] for row in self.rows]
+            inputs = {self.pool.inputs[row] for row in self.rows}
+            inputs |= set(map(self.context.bare, inputs))
             checkpoint = Checkpoint.write(folder, manifest, result.models, self.base.source.tokenizer(), inputs)
             loop.forget(key)
         costs.note(key, result.saved_seconds)

@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -87,9 +87,10 @@ class Checkpoint:
         with cache.staged(folder) as temporary:
             shutil.copytree(self.folder, temporary)
 
-    def count_trained_on(self, inputs: Collection[str]) -> int:
-        hashes = np.array([input_hash(text) for text in inputs], np.int64)
-        return int(np.isin(hashes, load_file(self.folder / TRAINED_ON)["hashes"]).sum())
+    def count_trained_on(self, docs: Iterable[Iterable[str]]) -> int:
+        """Each doc is given as the ways in which its input may have been written."""
+        known = set(load_file(self.folder / TRAINED_ON)["hashes"].tolist())
+        return sum(not known.isdisjoint(map(input_hash, forms)) for forms in docs)
 
 
 def require_unused(folder: Path) -> None:

@@ -6,6 +6,10 @@ from lm_eval.models.dummy import DummyLM
 from icl_selectors import SelectorError
 from icl_selectors.encoding import forward
 from icl_selectors.encoding.models import ModelSource
+from icl_selectors.errors import UnsuitableTaskError
+from icl_selectors.harness import task_rows
+from icl_selectors.selectors import pool
+from icl_selectors.selectors.base import BaseSelector
 
 
 def shots(results):
@@ -122,3 +126,34 @@ def test_the_encoder_is_gone_before_the_llm_loads(evaluate, task, tiny_encoder, 
 def test_bad_input_stops_the_run_before_the_llm_loads(evaluate, task, settings, sampler, options, message):
     with pytest.raises(SelectorError, match=message):
         evaluate(task(**settings), sampler, options, model="hf", model_args={"pretrained": "/no/such/model"})
+
+
+def test_a_scored_gold_does_not_decide_how_many_shots_fit(evaluate, task):
+    def kept(gold):
+        scored = {"output_type": "loglikelihood", "metric_list": [{"metric": "acc"}], "generation_kwargs": None}
+        return shots(evaluate(task(test=[("call mom", gold)], **scored), "bm25", {"max_tokens": 40}))
+
+    assert kept("x") == kept("x" * 80) != [[]]
+
+
+def test_a_huge_split_is_refused_or_sampled_before_it_is_read(evaluate, task, monkeypatch):
+    monkeypatch.setattr(pool, "MAX_ROWS", 50)
+    monkeypatch.setattr(task_rows, "FEWEST_READ", 20)
+    read, as_shot = [], task_rows.TaskRows._as_shot
+    monkeypatch.setattr(task_rows.TaskRows, "_as_shot", lambda rows, doc: read.append(doc) or as_shot(rows, doc))
+    with pytest.raises(SelectorError, match="Pass pool_size=N"):
+        evaluate(task(), "bm25")
+    assert not read
+    assert record(evaluate(task(), "bm25", {"pool_size": 5}))["pool_size"] == 5 and len(read) == 20
+
+
+def test_a_task_that_fails_while_it_is_selected_does_not_sink_the_suite(evaluate, task, monkeypatch, empty_cache):
+    def learn(selector):
+        if selector.context.task == "odd":
+            raise UnsuitableTaskError("It is odd.")
+        return stock(selector)
+
+    stock = BaseSelector.learn
+    monkeypatch.setattr(BaseSelector, "learn", learn)
+    records = evaluate([task(task="odd"), task()], "bm25")["fewshot_sampler"]
+    assert (records["odd"]["reason"], records["mine"]["status"]) == ("It is odd.", "selected")

@@ -56,3 +56,10 @@ def test_too_many_rows_are_refused_with_the_option_that_helps(monkeypatch, reque
     with pytest.raises(SelectorError, match="pool_size=N"):
         make_selector("bm25").fit(requests_pool)
     assert len(make_selector("bm25", pool_size=100).fit(requests_pool).pool) == 100
+
+
+def test_an_option_called_name_and_an_output_that_is_not_text():
+    with pytest.raises(SelectorError, match="option 'name'"):
+        make_selector("bm25", name="x")
+    with pytest.raises(SelectorError, match="Pool row 0 has the output 3"):
+        make_selector("bm25").fit([Example("three", 3)])

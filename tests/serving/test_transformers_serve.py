@@ -6,7 +6,7 @@ import pytest
 
 from icl_selectors.errors import SelectorError
 from icl_selectors.harness.command_line import run_harness
-from icl_selectors.harness.scorer import model_identity
+from icl_selectors.harness.model_identity import model_identity
 
 LIMIT = 256
 KEY = "sk-not-a-real-key"

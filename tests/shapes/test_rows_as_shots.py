@@ -28,3 +28,17 @@ def test_null_and_unlabelled_rows_are_no_shots(run):
     result = run(MMLU, data, 5)
     assert [sorted(shots) for shots in result.shots()] == [[2, 3, 4]] * 5
     assert result.record["unusable_rows"] == 2
+
+
+def test_accepted_answers_are_not_choices():
+    rows = [{"text": f"question {number}", "value": [f"answer {number}", "alias"]} for number in range(9)]
+    webqs = {"output_type": "multiple_choice", "doc_to_choice": "value", "doc_to_target": lambda _doc: [0, 1]}
+    assert read_task({"train": rows[1:], "test": rows[:1]}, **webqs).examples[0].choices is None
+
+
+def test_a_scoring_request_survives_a_long_answer_and_a_description_that_rows_cannot_fill():
+    train = [{"text": f"question {number}", "value": "long " * 500} for number in range(2)]
+    data = {"train": train, "test": [{"text": "other", "value": "x", "topic": "sport"}]}
+    rows = read_task(data, description="On {{topic}}. ")
+    prompt, scored = rows.request([0], 1)
+    assert rows.identity and prompt.startswith("question 0") and prompt.endswith("question 1: ") and len(scored) == 1000

@@ -75,3 +75,10 @@ def test_a_checkpoint_that_saw_the_evaluation_docs_is_refused(folder, pool):
 def test_saving_overwrites_nothing(trained, folder):
     with pytest.raises(SelectorError, match="will not be overwritten"):
         trained.save(folder)
+
+
+def test_ceil_selects_with_the_scale_that_it_was_trained_with(folder, pool):
+    options = json.loads((folder / "selector.json").read_text())["options"]
+    edit(folder / "selector.json", options=options | {"training_scale": 0.5})
+    own, given = (make_selector("ceil", checkpoint=str(folder), **scale).attach(pool) for scale in ({}, {"scale": 0.1}))
+    assert (own.options.scale, given.options.scale) == (0.5, 0.1)

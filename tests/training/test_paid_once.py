@@ -81,3 +81,10 @@ def test_stops_early_when_the_held_out_loss_stalls(fit):
     training = fit("ttf", epochs=60, patience=1, head_learning_rate=0.1).facts["training"]
     assert len(training["held_out_loss"]) < 61
     assert training["held_out_loss"][training["best_epoch"]] == min(training["held_out_loss"][1:])
+
+
+def test_another_precision_is_another_fit(fit, steps):
+    fit("ttf")
+    once = len(steps)
+    fit("ttf", dtype="float32")
+    assert len(steps) == 2 * once
