@@ -42,7 +42,7 @@ def ours(texts: list[str], device: str, dtype: Precision) -> Run:
         encoder = Encoder(BERT, device, dtype)
         encoder.encode(texts[:2])
         before = product_rate(encoder)
-        run = timed(lambda: encoder.encode(texts).cpu().numpy(), device)
+        run = timed(lambda: encoder.encode(texts)[:, 0].cpu().numpy(), device)
     layers = forward.loaded(encoder.source, encoder.device, encoder.dtype).encoder.modules()
     weights = sum(layer.in_features * layer.out_features for layer in layers if hasattr(layer, "in_features"))
     rate = 2 * weights * sum(map(len, encoder.source.tokenize(texts))) / run.seconds
