@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from icl_selectors.encoding.search import best_rows
-from icl_selectors.examples import Selection, fixed_labels
+from icl_selectors.examples import Selection
 from icl_selectors.output_features import OutputFeatures
 from icl_selectors.repetition import Repetition
 from icl_selectors.ridge import fit_ridge
@@ -47,11 +47,11 @@ class ForecastSelector(MLSMSelector[MLSMOptions]):
 
     def _learn_forecast(self, rows: list[int]) -> None:
         examples = [self.pool.examples[row] for row in rows]
-        inputs, outputs = [example.input for example in examples], [example.output for example in examples]
+        features = OutputFeatures(examples)
+        inputs, patterns = [example.input for example in examples], list(map(features.pattern, examples))
         vectors = self.vectors.take(rows).cpu()
         self._centre, self._repetition = vectors.mean(0), Repetition(inputs)
-        features = OutputFeatures(outputs, fixed_labels(examples))
-        targets = features(outputs)
+        targets = features(patterns)
         self._ridge = ridge = fit_ridge(self._features(inputs, vectors), targets)
         self.facts |= {"skill": round(ridge.skill, 4), "penalty": ridge.penalty}
         if ridge.skill <= 2 * ridge.skill_error:
@@ -60,15 +60,15 @@ class ForecastSelector(MLSMSelector[MLSMOptions]):
         self.facts["blend"] = choose_blend(
             forecasts=ridge.left_out[probes] @ targets.T,
             similarities=vectors[probes].flatten(1) @ vectors.flatten(1).T,
-            likeness=features.likeness([outputs[probe] for probe in probes], outputs),
+            likeness=features.likeness([patterns[probe] for probe in probes], patterns),
             own=probes,
-            labels=features.has_labels,
         )
         scale = sample_rows(len(rows), SCALE_ROWS, self.seed)
         device = self.encoder.device
         self._scale_inputs, self._scale_outputs = vectors[scale].flatten(1).to(device), targets[scale].to(device)
         places: dict[str, int] = {}
-        self._output_of = torch.tensor([places.setdefault(row.output, len(places)) for row in self.pool.examples])
+        all_patterns = map(features.pattern, self.pool.examples)
+        self._output_of = torch.tensor([places.setdefault(pattern, len(places)) for pattern in all_patterns])
         self._outputs = features(list(places)).to(device)
 
     def _features(self, texts: list[str], vectors: Tensor) -> Tensor:
@@ -101,21 +101,18 @@ class _ZScores:
         return (scores - self._mean) / self._spread
 
 
-def choose_blend(
-    forecasts: Tensor, similarities: Tensor, likeness: Tensor, own: list[int], labels: bool
-) -> float | None:
+def choose_blend(forecasts: Tensor, similarities: Tensor, likeness: Tensor, own: list[int]) -> float | None:
     """The most cautious blend within a standard error of the best, or None if that is similarity alone.
 
-    The tensors are probes x rows. A model follows most of its labels but copies from the one most useful text, so shots
-    are judged by their mean likeness to the probe's output for labels, and by their best for text.
+    The tensors are probes x rows. A model follows most of its shots, so they are judged by their mean likeness to the
+    probe's output.
     """
     by_output, by_input = _ZScores(forecasts)(forecasts), _ZScores(similarities)(similarities)
     by_input[range(len(own)), own] = -torch.inf
 
     def worth(blend: float | None) -> Tensor:
         scores = by_input if blend is None else by_output + blend * by_input
-        found = likeness.gather(1, scores.topk(PROBE_SHOTS).indices)
-        return found.mean(1) if labels else found.amax(1)
+        return likeness.gather(1, scores.topk(PROBE_SHOTS).indices).mean(1)
 
     worths = {blend: worth(blend) for blend in (None, *BLENDS)}
     best = max(worths.values(), key=lambda values: values.mean().item())

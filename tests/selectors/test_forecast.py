@@ -1,4 +1,5 @@
 import random
+import re
 
 import numpy as np
 import pytest
@@ -56,4 +57,34 @@ def test_has_skill_on_free_text_and_per_doc_choices(minilm, requests_pool, with_
 
 def test_thousands_of_outputs_keep_a_bounded_width():
     outputs = [f"answer{number}" for number in range(3000)]
-    assert OutputFeatures(outputs, outputs)(outputs).shape == (3000, WIDTH)
+    assert OutputFeatures([Example("question", output) for output in outputs])(outputs).shape == (3000, WIDTH)
+
+
+def test_a_pattern_loses_only_what_free_text_copies():
+    rows = [Example("call Ann Lee", "CALL(Ann Lee)"), Example("ring Bo", "CALL(Bo)"), Example("呼叫小明", "CALL(小明)")]
+    pattern = OutputFeatures(rows).pattern
+    assert pattern(rows[0]) == pattern(rows[1]) == pattern(Example("call Cy", "CALL(Cy)")) == "call ( <copied> )"
+    assert pattern(rows[2]).startswith("call ( <copied> )")
+    assert pattern(Example("tea or milk?", "tea", ["tea", "milk"])) == "tea"
+    labelled = [Example(f"{label} film {number}", label) for label in ("Good", "Bad") for number in range(4)]
+    assert OutputFeatures(labelled).pattern(labelled[0]) == "Good"
+
+
+def test_outputs_that_are_only_copied_give_no_skill(minilm, requests_pool):
+    pool = [Example(f"{row.input}, ticket t{number}", f"t{number}") for number, row in enumerate(requests_pool)]
+    assert make_selector("forecast", encoder=minilm).fit(pool).facts["falls_back_to_mlsm"]
+
+
+def test_more_shots_have_the_querys_form_than_under_mlsm(real_rows, minilm):
+    rows = [Example(row["nl"], row["prolog"]) for row in real_rows("geoquery")]
+    pool, queries = [row for number, row in enumerate(rows) if number % 5], rows[::5]
+
+    def form(row):
+        return re.sub(r"id\([^)]*\)", "", row.output)  # without the names of places
+
+    def share(name):
+        selections = make_selector(name, encoder=minilm).fit(pool).select(queries, k=8)
+        pairs = zip(queries, selections, strict=True)
+        return np.mean([form(pool[shot]) == form(query) for query, selection in pairs for shot in selection.ids])
+
+    assert share("forecast") > share("mlsm") + 0.05
