@@ -87,6 +87,17 @@ def test_bfloat16_only_where_the_cpu_has_it(monkeypatch, native, dtype):
     assert hardware.pick_dtype("auto", torch.device("cpu")) == dtype
 
 
+def test_bfloat16_keeps_the_neighbours_of_float32(minilm, real_rows):
+    texts = list(dict.fromkeys(row["nl"] for row in real_rows("geoquery")))[:200]
+
+    def top_20(dtype):
+        vectors = Encoder(minilm, "cpu", dtype).encode(texts)[:, 0]
+        return (vectors @ vectors.T).fill_diagonal_(-1).topk(20).indices
+
+    kept = (top_20("float32")[:, :, None] == top_20("bfloat16")[:, None]).any(-1)
+    assert kept.float().mean() >= 0.98
+
+
 def test_the_question_after_a_long_passage_counts(minilm):
     passage = "The committee met again and discussed the budget at length. " * 80
     questions = ["Which river flows through Paris?", "How do bees make honey?", "Who painted the Mona Lisa?"]
