@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from common import default_device, table
+from common import default_device, row, table
 from lm_eval.api.instance import Instance
 from lm_eval.api.registry import get_model
 
@@ -58,7 +58,7 @@ def main() -> None:
     for task in args.tasks.split(","):
         rows = open_task(task, "random", {}, 0, None, task_manager(task, None)).selector.pool.examples
         carved = set(np.random.default_rng(0).choice(len(rows), min(args.rows, len(rows) // 4), replace=False))
-        pool, probes = [row for n, row in enumerate(rows) if n not in carved], [rows[n] for n in sorted(carved)]
+        pool, probes = [rows[n] for n in range(len(rows)) if n not in carved], [rows[n] for n in sorted(carved)]
         labels = fixed_labels(pool) is not None
         for spec in args.selectors:
             name, _, own = spec.partition(":")
@@ -67,14 +67,13 @@ def main() -> None:
             selector = make_selector(name, **options | parse_options(own)).fit(pool)
             shots = ([pool[n] for n in selection.ids] for selection in selector.select(probes, k=8))
             picks = list(zip(probes, shots, strict=True))
-            columns = [
-                *zip(*(judge(*pick, labels) for pick in picks), strict=True),
-                *([answered(lm, picks)] if lm else []),
-            ]
+            columns = list(zip(*(judge(*pick, labels) for pick in picks), strict=True))
+            if lm:
+                columns.append(answered(lm, picks))
             marks = 100 * np.array(columns, float)
             cells = [f"{column.mean():.1f} ± {column.std(ddof=1) / len(column) ** 0.5:.1f}" for column in marks]
             facts = {key: selector.facts[key] for key in ("skill", "blend") if key in selector.facts}
-            print(f"| {task} | {spec} | {' | '.join(cells)} | {facts or ''} |", flush=True)
+            row(task, spec, *cells, facts or "")
 
 
 if __name__ == "__main__":
