@@ -12,7 +12,7 @@ from icl_selectors.core.hardware import Precision, pick_dtype
 from icl_selectors.encoding import forward
 from icl_selectors.encoding.encoder import Encoder
 from icl_selectors.encoding.models import mean_over_tokens
-from icl_selectors.selectors.options import BERT
+from icl_selectors.selection.options import BERT
 
 BATCH_SIZES = {"cpu": (4, 8, 16, 32), "accelerator": (64, 128, 256, 512, 1024)}
 

@@ -8,10 +8,10 @@ if TYPE_CHECKING:
     from icl_selectors.errors import SelectorError
     from icl_selectors.examples import Example, Selection
     from icl_selectors.harness.run.evaluation import simple_evaluate
+    from icl_selectors.selection.context import FitContext
+    from icl_selectors.selection.options import Options
+    from icl_selectors.selection.query import Query
     from icl_selectors.selectors.base import BaseSelector, Selector
-    from icl_selectors.selectors.context import FitContext
-    from icl_selectors.selectors.options import Options
-    from icl_selectors.selectors.query import Query
     from icl_selectors.selectors.registry import make_selector, selector_names
 
 __all__ = [
@@ -31,9 +31,9 @@ __all__ = [
 _HOMES = {
     "BaseSelector": "selectors.base",
     "Example": "examples",
-    "FitContext": "selectors.context",
-    "Options": "selectors.options",
-    "Query": "selectors.query",
+    "FitContext": "selection.context",
+    "Options": "selection.options",
+    "Query": "selection.query",
     "Selection": "examples",
     "Selector": "selectors.base",
     "SelectorError": "errors",

@@ -6,8 +6,8 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic.fields import FieldInfo
 
 from icl_selectors.errors import SelectorError
+from icl_selectors.selection.options import Options
 from icl_selectors.selectors.base import BaseSelector
-from icl_selectors.selectors.options import Options
 from icl_selectors.selectors.registry import selector_class
 
 Row = tuple[str, str, str]  # an option's name, default and description

@@ -8,10 +8,10 @@ from icl_selectors.core.copies import Question, normal_form
 from icl_selectors.core.escaping import visible
 from icl_selectors.errors import SelectorError, log
 from icl_selectors.examples import Selection, prompt_places
+from icl_selectors.selection.labels import NO_LABELS, Relabelling
+from icl_selectors.selection.query import Query
+from icl_selectors.selection.saved_shots import EXPORT_FORMAT
 from icl_selectors.selectors.base import BaseSelector
-from icl_selectors.selectors.labels import NO_LABELS, Relabelling
-from icl_selectors.selectors.query import Query
-from icl_selectors.selectors.saved_shots import EXPORT_FORMAT
 
 
 def pick(

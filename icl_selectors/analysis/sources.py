@@ -11,13 +11,13 @@ from icl_selectors.core.escaping import visible
 from icl_selectors.core.scorer import Scorer
 from icl_selectors.errors import SelectorError, log
 from icl_selectors.examples import Selection
+from icl_selectors.selection.context import FitContext
+from icl_selectors.selection.pool import Row
+from icl_selectors.selection.query import Query
+from icl_selectors.selection.stored import StoredSelections
 from icl_selectors.selectors.base import BaseSelector
-from icl_selectors.selectors.context import FitContext
-from icl_selectors.selectors.pool import Row
-from icl_selectors.selectors.query import Query
 from icl_selectors.selectors.registry import make_selector
 from icl_selectors.selectors.replay import ReplaySelector
-from icl_selectors.selectors.stored import StoredSelections
 from icl_selectors.tables import read_examples
 
 if TYPE_CHECKING:

@@ -15,7 +15,7 @@ from icl_selectors.encoding.cka import cka
 from icl_selectors.encoding.encoder import Encoder
 from icl_selectors.errors import SelectorError
 from icl_selectors.examples import fixed_labels
-from icl_selectors.selectors.pool import sample_rows
+from icl_selectors.selection.pool import sample_rows
 from icl_selectors.selectors.trained import TrainedSelector
 from icl_selectors.training.retrievers import EXTREMES
 

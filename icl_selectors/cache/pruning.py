@@ -24,7 +24,7 @@ _STAGED = re.compile(rf"\.{_ENTRY.pattern}\.[0-9a-f]{{32}}\.tmp")
 
 
 @dataclass(frozen=True)
-class Entry:
+class CacheEntry:
     path: Path
     kind: str
     key: str  # of the lock under which it is made
@@ -36,14 +36,16 @@ class Entry:
         return time.time() - self.last_used
 
 
-def entries() -> list[Entry]:
+def entries() -> list[CacheEntry]:
     """Least recently used first."""
     found = []
     for kind in KINDS:
         for path in _children(kind):
             if name := _ENTRY.fullmatch(path.name) or _STAGED.fullmatch(path.name):
                 with suppress(FileNotFoundError):  # another run has just moved or removed it
-                    found.append(Entry(path, kind if name.re is _ENTRY else TEMPORARY, name["key"], *_measure(path)))
+                    found.append(
+                        CacheEntry(path, kind if name.re is _ENTRY else TEMPORARY, name["key"], *_measure(path))
+                    )
     return sorted(found, key=lambda entry: entry.last_used)
 
 
@@ -54,7 +56,7 @@ def linked_kinds() -> list[str]:
 
 def prune(
     kinds: Collection[str], older_than: float | None, max_size: int | None, *, dry_run: bool
-) -> tuple[list[Entry], list[Entry]]:
+) -> tuple[list[CacheEntry], list[CacheEntry]]:
     """The entries that went, and those that stayed only because a run may be using them.
 
     Left-over temporary files always go. An entry of these `kinds` goes if it has not been used for `older_than`
@@ -63,7 +65,7 @@ def prune(
     held = sorted(entries(), key=lambda entry: entry.kind != TEMPORARY)
     size, busy = total_size(held), _a_run_is_working()
 
-    def unwanted(entry: Entry) -> bool:
+    def unwanted(entry: CacheEntry) -> bool:
         limits = [] if older_than is None else [entry.age > older_than]
         limits += [] if max_size is None else [size > max_size]
         return entry.kind == TEMPORARY or (entry.kind in kinds and any(limits or [True]))
@@ -81,7 +83,7 @@ def prune(
     return removed, in_use
 
 
-def total_size(held: Sequence[Entry]) -> int:
+def total_size(held: Sequence[CacheEntry]) -> int:
     return sum(entry.size for entry in held)
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from icl_selectors.errors import SelectorError, unknown
 
 if TYPE_CHECKING:
-    from icl_selectors.cache.pruning import Entry
+    from icl_selectors.cache.pruning import CacheEntry
 
 DAY = 86_400
 CONTENTS = {
@@ -98,7 +98,7 @@ def _size(count: int) -> str:
     return ByteSize(count).human_readable(decimal=True, separator=" ")
 
 
-def _table(held: "list[Entry]") -> str:
+def _table(held: "list[CacheEntry]") -> str:
     from tabulate import tabulate
 
     from icl_selectors.cache.pruning import total_size

@@ -15,7 +15,9 @@ from vllm.platforms import current_platform
 from icl_selectors.errors import log
 
 Score = tuple[float, bool]  # a log-likelihood, and whether greedy decoding gives the continuation
-Request = tuple[tuple[str, str] | None, list[int], list[int]]  # the texts, then the tokens of prompt and continuation
+TokenizedRequest = tuple[
+    tuple[str, str] | None, list[int], list[int]
+]  # the texts, then the tokens of prompt and continuation
 
 FIRST_VERSION = (0, 34)  # 0.33 has `prompt_logprob_start` too, but refuses it beside `prompt_logprobs`
 CPU_BLOCK_SIZE = 32  # the smallest there; each choice computes the prompt's last, partial block again
@@ -44,7 +46,7 @@ class VLLMICL(VLLM):
         prompt = self._latest_prompt[1]
         return prompt, self.tok_encode(context + continuation)[len(prompt) :]
 
-    def _loglikelihood_tokens(self, requests: Sequence[Request], disable_tqdm: bool = False) -> list[Score]:
+    def _loglikelihood_tokens(self, requests: Sequence[TokenizedRequest], disable_tqdm: bool = False) -> list[Score]:
         if not self._scores_on_cache:
             return super()._loglikelihood_tokens(requests, disable_tqdm=disable_tqdm)
         limit = self.max_length - 1  # vLLM generates one token even to score
@@ -59,7 +61,7 @@ class VLLMICL(VLLM):
                 progress.update(len(numbers))
         return [scores[number] for number in range(len(requests))]
 
-    def _score(self, requests: list[Request], limit: int) -> list[Score]:
+    def _score(self, requests: list[TokenizedRequest], limit: int) -> list[Score]:
         inputs = [(prompt + rest)[-limit:] for _, prompt, rest in requests]
         starts = [len(tokens) - len(rest) for tokens, (_, _, rest) in zip(inputs, requests, strict=True)]
         settings = list(map(_scoring_settings, map(len, inputs), starts))
@@ -91,7 +93,7 @@ def _scoring_settings(length: int, start: int) -> SamplingParams:
     )
 
 
-def _sharing_order(requests: Sequence[Request], engines: int) -> list[int]:
+def _sharing_order(requests: Sequence[TokenizedRequest], engines: int) -> list[int]:
     """The requests' numbers, such that each engine gets a prompt's choices in a row, while it still has the prompt.
 
     Sorting also makes neighbours of prompts that begin alike. lm-eval deals the requests out to the engines in turn.

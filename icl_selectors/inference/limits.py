@@ -9,7 +9,7 @@ import torch
 
 logger = logging.getLogger(__name__)
 
-Request = TypeVar("Request")
+Asked = TypeVar("Asked")
 Result = TypeVar("Result")
 
 
@@ -51,8 +51,8 @@ def encourage_memory_reuse() -> None:
 
 
 def halving_on_memory_errors(
-    run: Callable[[Sequence[Request], Limits], Iterator[tuple[int, Result]]],
-    requests: Sequence[Request],
+    run: Callable[[Sequence[Asked], Limits], Iterator[tuple[int, Result]]],
+    requests: Sequence[Asked],
     limits: Limits,
 ) -> Iterator[tuple[int, Result]]:
     """Yield (request number, result) from `run`, restarting what is unfinished when the device runs out of memory."""

@@ -7,7 +7,7 @@ from icl_selectors.core.plural import counted
 from icl_selectors.report import wording
 from icl_selectors.report.build import Report
 from icl_selectors.report.comparisons import shown_leads
-from icl_selectors.report.overview import Entry, overview
+from icl_selectors.report.overview import OverviewScore, overview
 from icl_selectors.report.panels import ModelOrder, Panel
 
 _MOST_TABLES = 15  # LaTeX stops at too many floats in a row
@@ -75,7 +75,7 @@ def _line(label: str, cells: list[str]) -> str:
     return " & ".join([label, *cells]) + r" \\"
 
 
-def _score(entry: Entry) -> str:
+def _score(entry: OverviewScore) -> str:
     row, panel = entry.row, entry.panel
     text = wording.number(row.score, panel)
     if entry.best:

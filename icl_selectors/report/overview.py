@@ -6,7 +6,7 @@ from icl_selectors.report.panels import Panel, Row
 
 
 @dataclass
-class Entry:
+class OverviewScore:
     panel: Panel
     row: Row
     best: bool
@@ -18,10 +18,10 @@ class Block:
 
     model: str
     shots: int | None
-    lines: dict[str, list[Entry | None]]  # by selector, with one place for each panel
+    lines: dict[str, list[OverviewScore | None]]  # by selector, with one place for each panel
 
 
-def tally(line: list[Entry | None]) -> dict[str, int]:
+def tally(line: list[OverviewScore | None]) -> dict[str, int]:
     """On how many tasks a selector is the best, and significantly better or worse than the baseline."""
     entries = [entry for entry in line if entry and not entry.panel.members]
     verdicts = [verdict(entry.row, entry.panel) for entry in entries]
@@ -41,5 +41,5 @@ def overview(panels: list[Panel]) -> list[Block]:
         for row in panel.rows:
             block = blocks.setdefault((row.model, row.shots), Block(row.model, row.shots, {}))
             line = block.lines.setdefault(row.selector, [None] * len(panels))
-            line[column] = Entry(panel, row, panel.is_best(row))
+            line[column] = OverviewScore(panel, row, panel.is_best(row))
     return list(blocks.values())

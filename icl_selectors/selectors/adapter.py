@@ -7,9 +7,9 @@ from typing import Any, Self
 
 from icl_selectors.errors import unknown
 from icl_selectors.examples import Selection
+from icl_selectors.selection.options import Options
+from icl_selectors.selection.query import Query
 from icl_selectors.selectors.base import Banned, BaseSelector
-from icl_selectors.selectors.options import Options
-from icl_selectors.selectors.query import Query
 
 _ALWAYS_OURS = ("order", "twins", "pool_size", "max_tokens", "query")
 

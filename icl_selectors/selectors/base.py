@@ -11,13 +11,13 @@ import numpy as np
 from icl_selectors import cache
 from icl_selectors.errors import SelectorError, log
 from icl_selectors.examples import Example, Selection, input_hash
-from icl_selectors.selectors import common_options
-from icl_selectors.selectors.context import FitContext
+from icl_selectors.selection import common_options
+from icl_selectors.selection.context import FitContext
+from icl_selectors.selection.options import Options
+from icl_selectors.selection.pool import Pool, checked_text
+from icl_selectors.selection.query import Query, as_query
+from icl_selectors.selection.stages import Banned, Stages
 from icl_selectors.selectors.models import Models, options_type_of
-from icl_selectors.selectors.options import Options
-from icl_selectors.selectors.pool import Pool, checked_text
-from icl_selectors.selectors.query import Query, as_query
-from icl_selectors.selectors.stages import Banned, Stages
 
 MAX_SHOTS = 10_000
 QUERY_BLOCK = 128

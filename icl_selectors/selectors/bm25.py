@@ -4,9 +4,9 @@ from pydantic import Field
 
 from icl_selectors.encoding.lexical import BM25Index
 from icl_selectors.examples import Selection
+from icl_selectors.selection.options import Options
+from icl_selectors.selection.query import Query
 from icl_selectors.selectors.base import Banned, BaseSelector
-from icl_selectors.selectors.options import Options
-from icl_selectors.selectors.query import Query
 
 
 class BM25Options(Options):

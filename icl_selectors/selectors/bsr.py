@@ -8,10 +8,10 @@ from icl_selectors.encoding.lexical import BM25Index, top_rows
 from icl_selectors.encoding.search import nearest
 from icl_selectors.errors import SelectorError
 from icl_selectors.examples import Selection
+from icl_selectors.selection.options import EncoderOptions
+from icl_selectors.selection.query import Query
 from icl_selectors.selectors.base import Banned
 from icl_selectors.selectors.dense import DenseSelector
-from icl_selectors.selectors.options import EncoderOptions
-from icl_selectors.selectors.query import Query
 
 
 class BSROptions(EncoderOptions):

@@ -12,10 +12,10 @@ from icl_selectors.encoding.search import nearest
 from icl_selectors.encoding.vectors import Vectors
 from icl_selectors.errors import log
 from icl_selectors.examples import Selection
+from icl_selectors.selection.query import Query
 from icl_selectors.selectors.base import QUERY_BLOCK, Banned
 from icl_selectors.selectors.dpp import DPPOptions, diverse_nearest
 from icl_selectors.selectors.epr import EPROptions, EPRSelector, best_first
-from icl_selectors.selectors.query import Query
 from icl_selectors.selectors.trained import Fit
 from icl_selectors.training.checkpoint import QUERY_ENCODER
 from icl_selectors.training.loop import Training

@@ -2,7 +2,7 @@
 
 from icl_selectors.core.scorer import LONGEST_SCORED, Request
 from icl_selectors.examples import Selection
-from icl_selectors.selectors.query import Query
+from icl_selectors.selection.query import Query
 from icl_selectors.selectors.shortlisted import ShortlistOptions, ShortlistSelector
 
 

@@ -4,9 +4,9 @@ from typing import ClassVar, TypeVar
 
 from icl_selectors.encoding.search import nearest
 from icl_selectors.examples import Selection
+from icl_selectors.selection.options import EncoderOptions, Options
+from icl_selectors.selection.query import Query
 from icl_selectors.selectors.base import Banned, BaseSelector
-from icl_selectors.selectors.options import EncoderOptions, Options
-from icl_selectors.selectors.query import Query
 
 T5 = "google-t5/t5-base"
 

@@ -7,10 +7,10 @@ from torch import Tensor
 from icl_selectors.encoding.search import nearest
 from icl_selectors.encoding.vectors import Vectors
 from icl_selectors.examples import Selection
+from icl_selectors.selection.options import EncoderOptions
+from icl_selectors.selection.query import Query
 from icl_selectors.selectors.base import Banned
 from icl_selectors.selectors.dense import DenseSelector
-from icl_selectors.selectors.options import EncoderOptions
-from icl_selectors.selectors.query import Query
 from icl_selectors.training.determinantal import greedy_map
 
 

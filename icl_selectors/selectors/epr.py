@@ -10,10 +10,10 @@ from icl_selectors.core.scorer import Request
 from icl_selectors.encoding.lexical import BM25Index, top_rows
 from icl_selectors.encoding.search import nearest
 from icl_selectors.examples import Selection
+from icl_selectors.selection.options import ScorerOptions
+from icl_selectors.selection.pool import Pool
+from icl_selectors.selection.query import Query
 from icl_selectors.selectors.base import Banned
-from icl_selectors.selectors.options import ScorerOptions
-from icl_selectors.selectors.pool import Pool
-from icl_selectors.selectors.query import Query
 from icl_selectors.selectors.trained import Fit, TrainedOptions, TrainedSelector
 from icl_selectors.training.loop import Schedule, Training
 from icl_selectors.training.retrievers import Contrastive

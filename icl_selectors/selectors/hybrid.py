@@ -8,10 +8,10 @@ from pydantic import Field
 from icl_selectors.encoding.banned import split
 from icl_selectors.encoding.lexical import BM25Index
 from icl_selectors.examples import Selection
+from icl_selectors.selection.query import Query
 from icl_selectors.selectors.base import Banned
 from icl_selectors.selectors.bm25 import BM25Options
 from icl_selectors.selectors.knn import EmbedderOptions, KNNSelector
-from icl_selectors.selectors.query import Query
 
 
 class HybridOptions(EmbedderOptions, BM25Options):

@@ -10,9 +10,9 @@ from torch import Tensor
 
 from icl_selectors.encoding.search import nearest
 from icl_selectors.examples import Selection
+from icl_selectors.selection.pool import sample_rows
 from icl_selectors.selectors.knn import EmbedderOptions
 from icl_selectors.selectors.one_set import OneSetSelector
-from icl_selectors.selectors.pool import sample_rows
 
 STARTS = 10
 

@@ -8,10 +8,10 @@ from icl_selectors.core.precision import Precision
 from icl_selectors.encoding.embedder import Embedder
 from icl_selectors.encoding.search import best_rows
 from icl_selectors.examples import Selection
+from icl_selectors.selection.options import ENCODER_HELP, EncoderOptions, Options, PrecisionOption
+from icl_selectors.selection.query import Query
 from icl_selectors.selectors.base import Banned
 from icl_selectors.selectors.dense import DenseSelector
-from icl_selectors.selectors.options import ENCODER_HELP, EncoderOptions, Options, PrecisionOption
-from icl_selectors.selectors.query import Query
 
 MPNET = "sentence-transformers/all-mpnet-base-v2"
 

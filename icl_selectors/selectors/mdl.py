@@ -9,7 +9,7 @@ from scipy.special import entr, softmax
 from icl_selectors.core.scorer import Request
 from icl_selectors.errors import UnsuitableTaskError
 from icl_selectors.examples import Selection, prompt_places
-from icl_selectors.selectors.query import Query, as_query
+from icl_selectors.selection.query import Query, as_query
 from icl_selectors.selectors.shortlisted import ShortlistOptions, ShortlistSelector
 
 NO_CHOICES = "mdl needs choices or class labels, to see how sure an LM is among them"

@@ -17,11 +17,11 @@ from icl_selectors.cache import costs
 from icl_selectors.encoding.cka import cka
 from icl_selectors.encoding.search import nearest
 from icl_selectors.examples import Example, Selection
+from icl_selectors.selection.options import EncoderOptions
+from icl_selectors.selection.pool import sample_rows
+from icl_selectors.selection.query import Query
 from icl_selectors.selectors.base import QUERY_BLOCK, Banned
 from icl_selectors.selectors.dense import DenseSelector
-from icl_selectors.selectors.options import EncoderOptions
-from icl_selectors.selectors.pool import sample_rows
-from icl_selectors.selectors.query import Query
 
 CKA_ROWS, MEDOID_STARTS = 1000, 100
 SOURCE_ROWS = 2048  # queries draw from one sample of the pool, so their cost does not grow with it

@@ -5,9 +5,9 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from icl_selectors.examples import Selection
+from icl_selectors.selection.query import Query
 from icl_selectors.selectors.base import Banned
 from icl_selectors.selectors.knn import EmbedderOptions, KNNSelector
-from icl_selectors.selectors.query import Query
 
 
 class MMROptions(EmbedderOptions):

@@ -11,10 +11,10 @@ from icl_selectors.cache.scores import stored_scores
 from icl_selectors.core.precision import Precision, precision_name
 from icl_selectors.core.scorer import Request, Scorer
 from icl_selectors.errors import SelectorError
-from icl_selectors.selectors.context import FitContext, PlainPrompts, Prompts
-from icl_selectors.selectors.options import EncoderOptions, Options, ScorerOptions
-from icl_selectors.selectors.pool import Pool
-from icl_selectors.selectors.query import Query
+from icl_selectors.selection.context import FitContext, PlainPrompts, Prompts
+from icl_selectors.selection.options import EncoderOptions, Options, ScorerOptions
+from icl_selectors.selection.pool import Pool
+from icl_selectors.selection.query import Query
 
 if TYPE_CHECKING:
     from icl_selectors.encoding.encoder import Encoder

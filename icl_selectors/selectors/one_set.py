@@ -5,9 +5,9 @@ from collections.abc import Collection
 
 from icl_selectors.encoding.banned import OtherRows, split
 from icl_selectors.examples import Selection
+from icl_selectors.selection.query import Query
 from icl_selectors.selectors.base import Banned
 from icl_selectors.selectors.knn import EmbedderOptionsT, KNNSelector
-from icl_selectors.selectors.query import Query
 
 
 class OneSetSelector(KNNSelector[EmbedderOptionsT]):

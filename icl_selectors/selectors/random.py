@@ -2,9 +2,9 @@
 
 from icl_selectors.encoding.banned import split
 from icl_selectors.examples import Selection
+from icl_selectors.selection.options import Options
+from icl_selectors.selection.query import Query
 from icl_selectors.selectors.base import Banned, BaseSelector
-from icl_selectors.selectors.options import Options
-from icl_selectors.selectors.query import Query
 
 
 class RandomSelector(BaseSelector[Options]):

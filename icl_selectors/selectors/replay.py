@@ -9,12 +9,12 @@ from pydantic import Field
 
 from icl_selectors.errors import SelectorError
 from icl_selectors.examples import Selection, prompt_places
+from icl_selectors.selection.labels import Relabelling
+from icl_selectors.selection.options import Options
+from icl_selectors.selection.pool import Row
+from icl_selectors.selection.query import Query
+from icl_selectors.selection.saved_shots import SavedDoc, SavedShots, read_saved_shots
 from icl_selectors.selectors.base import Banned, BaseSelector
-from icl_selectors.selectors.labels import Relabelling
-from icl_selectors.selectors.options import Options
-from icl_selectors.selectors.pool import Row
-from icl_selectors.selectors.query import Query
-from icl_selectors.selectors.saved_shots import SavedDoc, SavedShots, read_saved_shots
 
 
 class ReplayOptions(Options):

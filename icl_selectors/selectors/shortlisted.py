@@ -8,10 +8,10 @@ from pydantic import Field
 
 from icl_selectors.core.scorer import Request
 from icl_selectors.examples import Selection
+from icl_selectors.selection.options import Options, ScorerOptions
+from icl_selectors.selection.query import Query
 from icl_selectors.selectors.base import Banned
 from icl_selectors.selectors.knn import EmbedderOptions, KNNSelector
-from icl_selectors.selectors.options import Options, ScorerOptions
-from icl_selectors.selectors.query import Query
 
 DOCS_A_CALL = 8  # few, so that a run with a limit pays for few other docs
 

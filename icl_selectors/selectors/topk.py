@@ -2,8 +2,8 @@
 
 from pydantic import Field
 
+from icl_selectors.selection.options import ENCODER_HELP, EncoderOptions
 from icl_selectors.selectors.dense import T5, DenseSelector
-from icl_selectors.selectors.options import ENCODER_HELP, EncoderOptions
 
 
 class BertSelector(DenseSelector[EncoderOptions]):

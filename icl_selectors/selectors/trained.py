@@ -17,10 +17,10 @@ from icl_selectors.core.copies import Question
 from icl_selectors.core.precision import precision_name
 from icl_selectors.encoding import forward
 from icl_selectors.errors import SelectorError, UnsuitableTaskError, log
+from icl_selectors.selection.folds import FEWEST_ROWS
+from icl_selectors.selection.options import EncoderOptions
+from icl_selectors.selection.query import as_query
 from icl_selectors.selectors.dense import DenseSelector
-from icl_selectors.selectors.folds import FEWEST_ROWS
-from icl_selectors.selectors.options import EncoderOptions
-from icl_selectors.selectors.query import as_query
 from icl_selectors.training import loop
 from icl_selectors.training.checkpoint import Checkpoint, Manifest
 

@@ -11,11 +11,11 @@ from icl_selectors.encoding.search import nearest
 from icl_selectors.encoding.vectors import Vectors
 from icl_selectors.errors import UnsuitableTaskError
 from icl_selectors.examples import Example, Selection
+from icl_selectors.selection.options import BERT
+from icl_selectors.selection.pool import sample_rows
+from icl_selectors.selection.query import Query
 from icl_selectors.selectors.base import Banned
 from icl_selectors.selectors.dense import T5
-from icl_selectors.selectors.options import BERT
-from icl_selectors.selectors.pool import sample_rows
-from icl_selectors.selectors.query import Query
 from icl_selectors.selectors.trained import Fit, TrainedOptions, TrainedSelector
 from icl_selectors.training import heads
 from icl_selectors.training.loop import Objective, Schedule, Training

@@ -12,10 +12,10 @@ from icl_selectors.core.scorer import Request
 from icl_selectors.encoding.search import nearest
 from icl_selectors.errors import log
 from icl_selectors.examples import Example, Selection
+from icl_selectors.selection.lessons import Lesson
+from icl_selectors.selection.query import Query
 from icl_selectors.selectors.base import QUERY_BLOCK, Banned
 from icl_selectors.selectors.epr import EPROptions, EPRSelector, best_first, draw_anchors, lexical_candidates
-from icl_selectors.selectors.lessons import Lesson
-from icl_selectors.selectors.query import Query
 from icl_selectors.selectors.trained import Fit
 from icl_selectors.training.checkpoint import QUERY_ENCODER, Checkpoint
 from icl_selectors.training.listwise import ListWise, Ranking

@@ -10,10 +10,10 @@ from icl_selectors.encoding.banned import as_mask
 from icl_selectors.encoding.search import nearest
 from icl_selectors.encoding.vectors import BLOCK, Vectors
 from icl_selectors.examples import Selection
+from icl_selectors.selection.pool import sample_rows
 from icl_selectors.selectors.base import QUERY_BLOCK
 from icl_selectors.selectors.knn import EmbedderOptions
 from icl_selectors.selectors.one_set import OneSetSelector
-from icl_selectors.selectors.pool import sample_rows
 
 NEIGHBOURS, SAMPLE = 150, 3000  # the authors' settings
 DISCOUNT = 10

@@ -26,7 +26,7 @@ from icl_selectors.harness.tasks.manager import task_manager
 from icl_selectors.report.output import withdraw
 from icl_selectors.selectors.registry import make_selector, selector_class
 from icl_selectors.studies.failures import FailureLog
-from icl_selectors.studies.spec import Model, Sampler, Study
+from icl_selectors.studies.spec import Model, SamplerSpec, Study
 
 
 @dataclass
@@ -34,7 +34,7 @@ class Column:
     """One choice of shots, which every model sees."""
 
     task: str
-    sampler: Sampler
+    sampler: SamplerSpec
     shots: int | None
     seed: int
     plans: dict[str, Plan] = field(default_factory=dict)  # for each model that still lacks this cell
@@ -167,14 +167,14 @@ class _Runner:
         return sum(cell.status == status for cell in self.state.cells)
 
 
-def _check_sampler(sampler: Sampler) -> None:
+def _check_sampler(sampler: SamplerSpec) -> None:
     if sampler.name not in STOCK_SAMPLERS:
         selector = make_selector(sampler.name, **sampler.options)  # type: ignore[arg-type]
         if sampler.trained_on and "checkpoint" not in selector.options_type.model_fields:
             raise SelectorError(f"{sampler.name} learns nothing from a task, so it takes no trained_on.")
 
 
-def _needs_scorer(sampler: Sampler) -> bool:
+def _needs_scorer(sampler: SamplerSpec) -> bool:
     if str(sampler.options.get("rationales")).lower() == "true":
         return True
     if sampler.name in STOCK_SAMPLERS or sampler.options.keys() & {"scorer", "checkpoint"}:
@@ -187,7 +187,7 @@ def _columns(study: Study) -> list[Column]:
     counts: list[int | None] = list(study.num_fewshot) if study.num_fewshot else [None]
     for task, shots in product(study.tasks, counts):
         if shots == 0:  # with no shots, every selector and seed gives the same prompts
-            columns.append(Column(task, Sampler(name=STOCK), 0, study.seeds[0]))
+            columns.append(Column(task, SamplerSpec(name=STOCK), 0, study.seeds[0]))
         else:
             samplers = [sampler for sampler in study.samplers if task not in sampler.skip]
             columns += [Column(task, sampler, shots, seed) for sampler, seed in product(samplers, study.seeds)]

@@ -120,7 +120,7 @@ class Model(ModelSettings):
         return self.model_copy(update=settings | merged | {"backend": backend, "name": str(name)})
 
 
-class Sampler(Section):
+class SamplerSpec(Section):
     name: Name
     options: Arguments = {}
     trained_on: Name | None = None
@@ -156,7 +156,7 @@ class Study(ModelSettings):
     title: Name | None = None
     models: OneOrMore[Model]
     tasks: OneOrMore[Name]
-    samplers: OneOrMore[Sampler] = Field(DEFAULT_SAMPLERS, validate_default=True)
+    samplers: OneOrMore[SamplerSpec] = Field(DEFAULT_SAMPLERS, validate_default=True)
     num_fewshot: OneOrMore[Count] | None = None
     seeds: OneOrMore[Count] = [DEFAULT_SEED]
     limit: Annotated[float, BeforeValidator(_not_yes_or_no), Field(gt=0, allow_inf_nan=False)] | None = None

@@ -12,8 +12,8 @@ from typing import Annotated, Literal, Union, get_args, get_origin
 
 from icl_selectors.core.task_files import is_task_file, pool_names_task_file
 from icl_selectors.errors import SelectorError, unknown
-from icl_selectors.selectors.options import Options
-from icl_selectors.studies.spec import ModelSettings, Sampler, Study
+from icl_selectors.selection.options import Options
+from icl_selectors.studies.spec import ModelSettings, SamplerSpec, Study
 
 _BACKENDS = {None, "hf", "hf-icl", "vllm", "vllm-icl", "dummy", "local-completions", "local-chat-completions"}
 _BACKENDS |= {"openai-completions", "openai-chat-completions", "anthropic-chat"}
@@ -69,7 +69,7 @@ def _unsafe_settings(study: Study, keys_from_file: Set[str]) -> Iterator[str]:
         yield "include_path"
 
 
-def _unsafe_in_sampler(sampler: Sampler) -> Iterator[str]:
+def _unsafe_in_sampler(sampler: SamplerSpec) -> Iterator[str]:
     if sampler.trained_on and is_task_file(sampler.trained_on):
         yield f"task file {sampler.trained_on}"
     if sampler.is_own_class:
@@ -78,7 +78,7 @@ def _unsafe_in_sampler(sampler: Sampler) -> Iterator[str]:
         yield from (f"option {key}" for key, value in sampler.options.items() if not _harmless(sampler, key, value))
 
 
-def _harmless(sampler: Sampler, option: str, value: object) -> bool:
+def _harmless(sampler: SamplerSpec, option: str, value: object) -> bool:
     if option == "pool":
         return isinstance(value, str) and not pool_names_task_file(value)
     if option == "fixed_by":  # a selector's bare name, and so no module:Class and no options

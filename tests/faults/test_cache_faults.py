@@ -9,7 +9,7 @@ import pytest
 
 from icl_selectors import FitContext, Query, SelectorError, cache, make_selector
 from icl_selectors.encoding.models import ModelSource
-from icl_selectors.selectors.stored import StoredSelections
+from icl_selectors.selection.stored import StoredSelections
 
 QUERIES = ["ring my sister", "we are out of cheese"]
 

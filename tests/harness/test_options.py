@@ -8,7 +8,7 @@ from icl_selectors.encoding import forward
 from icl_selectors.encoding.models import ModelSource
 from icl_selectors.errors import UnsuitableTaskError
 from icl_selectors.harness.tasks import task_pool
-from icl_selectors.selectors import pool
+from icl_selectors.selection import pool
 from icl_selectors.selectors.base import BaseSelector
 
 

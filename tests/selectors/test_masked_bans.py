@@ -6,7 +6,7 @@ import pytest
 from icl_selectors import make_selector
 from icl_selectors.encoding import blocks, vectors
 from icl_selectors.encoding.banned import OtherRows
-from icl_selectors.selectors.query import Query
+from icl_selectors.selection.query import Query
 
 
 @pytest.mark.parametrize("name", ["random", "bm25", "bert", "bsr"])

@@ -3,7 +3,7 @@ from importlib.metadata import EntryPoint
 import pytest
 
 from icl_selectors import Example, Selection, SelectorError, make_selector
-from icl_selectors.selectors import pool as pool_module
+from icl_selectors.selection import pool as pool_module
 from icl_selectors.selectors import registry
 
 

@@ -7,8 +7,8 @@ import pytest
 
 from icl_selectors import BaseSelector, Example, FitContext, Selection, SelectorError, make_selector
 from icl_selectors.encoding import forward, sentence_models
-from icl_selectors.selectors.query import Query
-from icl_selectors.selectors.stored import StoredSelections
+from icl_selectors.selection.query import Query
+from icl_selectors.selection.stored import StoredSelections
 
 QUERIES = ["ring my sister", "is it going to snow on friday"]
 

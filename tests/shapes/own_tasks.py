@@ -13,6 +13,6 @@ def own_task(data, kind=None, **settings):
 
 def read_task(data, **settings):
     from icl_selectors.harness.tasks.task_rows import TaskRows
-    from icl_selectors.selectors.options import Options
+    from icl_selectors.selection.options import Options
 
     return TaskRows(own_task(data, **settings), Options(), 0)

@@ -10,7 +10,7 @@ from icl_selectors import cache
 from icl_selectors.errors import SelectorError, log
 from icl_selectors.harness.models.scorer import LMScorer, named_scorer
 from icl_selectors.harness.protocols import LM
-from icl_selectors.selectors.options import Options
+from icl_selectors.selection.options import Options
 
 BLOCK = 64  # prompts a call. Blocks are fixed, so that a resumed run makes the batches of one that was not stopped.
 

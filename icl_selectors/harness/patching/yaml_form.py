@@ -49,7 +49,7 @@ def named_sampler(task: Task) -> NamedSampler | None:
 
 def task_options(task: Task, selector: "BaseSelector[Any]") -> dict[str, Any]:
     """The task's own options. Of those that it wrote for another selector, only the common ones apply."""
-    from icl_selectors.selectors.options import Options
+    from icl_selectors.selection.options import Options
     from icl_selectors.selectors.registry import selector_class
 
     options = parse_options((task.get_config("metadata") or {}).get("fewshot_sampler_args"))

@@ -50,7 +50,7 @@ class Model(Protocol):
     def model_dump(self, *, exclude: set[str]) -> dict[str, Any]: ...
 
 
-class Sampler(Protocol):
+class StudySampler(Protocol):
     name: str
     options: dict[str, Any]
     trained_on: str | None
@@ -72,7 +72,7 @@ def arguments_read(manager: TaskManager, task: str) -> set[str] | None:
 def select(
     manager: TaskManager,
     task: str,
-    sampler: Sampler,
+    sampler: StudySampler,
     shots: int | None,
     seed: int,
     limit: float | None,

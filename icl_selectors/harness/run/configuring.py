@@ -11,11 +11,11 @@ from icl_selectors.harness.patching.yaml_form import task_options
 from icl_selectors.harness.protocols import Task
 from icl_selectors.harness.tasks.rendering import writes_own_prompts
 from icl_selectors.harness.tasks.task_rows import TaskRows
+from icl_selectors.selection.labels import NO_LABELS
+from icl_selectors.selection.saved_shots import read_saved_shots
 from icl_selectors.selectors.base import BaseSelector
-from icl_selectors.selectors.labels import NO_LABELS
 from icl_selectors.selectors.registry import Sampler, make_selector
 from icl_selectors.selectors.replay import ReplaySelector
-from icl_selectors.selectors.saved_shots import read_saved_shots
 
 _REPLAYED = ("order", "twins", "pool", "pool_size", "query", "labels", "max_tokens")
 _ONLY_FIELDS = re.compile(r"(?:[^{}]|\{\{\s*[a-zA-Z]\w*\s*\}\})*")

@@ -97,14 +97,14 @@ def _evaluate_with_shots(given: dict[str, Any], lm: LM, seed: int | None) -> Any
     from icl_selectors.harness.models.scorer import LMScorer
     from icl_selectors.harness.run.binding import Binding
     from icl_selectors.harness.run.plan import Plan, in_order
-    from icl_selectors.harness.run.selecting import Request, select_for
+    from icl_selectors.harness.run.selecting import RunSettings, select_for
     from icl_selectors.harness.run.what_ran import write_records
     from icl_selectors.harness.tasks.sources import Sources
 
     given["samples"] = in_order(given["samples"])
     if (plan := given["task_dict"].get(compat.PLAN_KEY)) is None:  # the caller loaded the tasks and the model
         tasks = compat.flat_tasks(given["task_dict"])
-        request = Request(None, {}, LMScorer(lm), None, given["limit"], given["samples"], seed)
+        request = RunSettings(None, {}, LMScorer(lm), None, given["limit"], given["samples"], seed)
         plan = Plan(given["task_dict"], *select_for(tasks, request, Sources(None, {"tasks": tasks})))
     server.adopt_length_limit(lm, plan.model_args)
     settings = {

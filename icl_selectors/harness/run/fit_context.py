@@ -8,7 +8,7 @@ from icl_selectors.core.copies import Question
 from icl_selectors.core.scorer import Scorer
 from icl_selectors.harness.protocols import Task
 from icl_selectors.harness.tasks.task_rows import TaskRows
-from icl_selectors.selectors.context import FitContext
+from icl_selectors.selection.context import FitContext
 
 LONGEST_INSTRUCTION = 200  # characters, so that it leaves an encoder room for the question
 

@@ -16,7 +16,7 @@ from icl_selectors.core.secrets import scrub, without_secrets
 from icl_selectors.errors import SelectorError
 from icl_selectors.harness.patching import compat, patches
 from icl_selectors.harness.protocols import TaskManager
-from icl_selectors.harness.run.selecting import Request, Samples, select_for
+from icl_selectors.harness.run.selecting import RunSettings, Samples, select_for
 from icl_selectors.harness.run.stock_task import StockTask
 from icl_selectors.harness.run.task_selection import TaskSelection
 from icl_selectors.harness.tasks.sources import Sources
@@ -71,7 +71,7 @@ def plan_run(
     seeds = {"random_seed": random_seed, "numpy_random_seed": numpy_random_seed, "torch_random_seed": torch_random_seed}
     loaded = load_tasks(task_manager, tasks, **seeds)
     samples = in_order(samples)
-    request = Request(
+    request = RunSettings(
         fewshot_sampler, options, scorer, num_fewshot, limit, samples, fewshot_random_seed, own_checkpoint
     )
     plan = Plan(loaded, *select_for(loaded["tasks"], request, Sources(task_manager, loaded)))

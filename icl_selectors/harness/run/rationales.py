@@ -20,10 +20,10 @@ from icl_selectors.harness.tasks.rendering import render, writes_own_prompts
 from icl_selectors.harness.tasks.shots import Shot, as_shot
 from icl_selectors.harness.tasks.task_pool import Entry, TaskPool
 from icl_selectors.harness.tasks.task_rows import TaskRows
-from icl_selectors.selectors import common_options
-from icl_selectors.selectors.options import Options
-from icl_selectors.selectors.pool import Pool
-from icl_selectors.selectors.unseen import EvaluationDocs
+from icl_selectors.selection import common_options
+from icl_selectors.selection.options import Options
+from icl_selectors.selection.pool import Pool
+from icl_selectors.selection.unseen import EvaluationDocs
 
 OWN_SHOTS = 5  # that show the LM how to reason, where the task names no number
 

@@ -25,7 +25,7 @@ Samples = Mapping[str, Sequence[int]]
 
 
 @dataclass(frozen=True)
-class Request:
+class RunSettings:
     sampler: Sampler | None
     options: Mapping[str, Any]
     scorer: Scorer | None
@@ -37,7 +37,7 @@ class Request:
 
 
 def select_for(
-    tasks: Mapping[str, Task], request: Request, sources: Sources
+    tasks: Mapping[str, Task], request: RunSettings, sources: Sources
 ) -> tuple[dict[str, TaskSelection], dict[str, StockTask]]:
     """The tasks with selected shots, and those that keep lm-eval's. Every task is checked before any is worked on."""
     if baseline := stock_name(request.sampler):
@@ -58,7 +58,7 @@ def select_for(
 
 
 class _Selecting:
-    def __init__(self, tasks: Mapping[str, Task], request: Request) -> None:
+    def __init__(self, tasks: Mapping[str, Task], request: RunSettings) -> None:
         self._tasks, self._request = tasks, request
         named = {
             name: request.sampler or getattr(named_sampler(task), "selector", None) for name, task in tasks.items()

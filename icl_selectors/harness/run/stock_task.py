@@ -13,7 +13,7 @@ from icl_selectors.harness.patching.yaml_form import named_sampler
 from icl_selectors.harness.protocols import Task
 from icl_selectors.harness.tasks.rendering import GivenShots
 from icl_selectors.harness.tasks.splits import shares_split, stock_pool
-from icl_selectors.selectors.saved_shots import SavedStockError
+from icl_selectors.selection.saved_shots import SavedStockError
 
 
 class StockTask:

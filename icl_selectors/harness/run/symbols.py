@@ -9,7 +9,7 @@ from icl_selectors.errors import log
 from icl_selectors.harness.patching.compat import replaced
 from icl_selectors.harness.tasks.queries import probes
 from icl_selectors.harness.tasks.task_rows import TaskRows
-from icl_selectors.selectors.labels import Relabelling
+from icl_selectors.selection.labels import Relabelling
 
 
 @contextmanager

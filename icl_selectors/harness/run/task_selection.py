@@ -20,15 +20,15 @@ from icl_selectors.harness.tasks.library import Library
 from icl_selectors.harness.tasks.shots import Shot
 from icl_selectors.harness.tasks.splits import other_splits
 from icl_selectors.harness.tasks.task_rows import TaskRows
+from icl_selectors.selection.labels import Relabelling
+from icl_selectors.selection.lessons import lessons_of
+from icl_selectors.selection.options import Options
+from icl_selectors.selection.pool import Pool
+from icl_selectors.selection.saved_shots import SavedShots
+from icl_selectors.selection.stored import StoredSelections
 from icl_selectors.selectors.base import BaseSelector
-from icl_selectors.selectors.labels import Relabelling
-from icl_selectors.selectors.lessons import lessons_of
-from icl_selectors.selectors.options import Options
-from icl_selectors.selectors.pool import Pool
 from icl_selectors.selectors.registry import Sampler
 from icl_selectors.selectors.replay import ReplaySelector
-from icl_selectors.selectors.saved_shots import SavedShots
-from icl_selectors.selectors.stored import StoredSelections
 
 
 class TaskSelection:

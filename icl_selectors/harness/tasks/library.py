@@ -13,7 +13,7 @@ from icl_selectors.harness.tasks.queries import probes
 from icl_selectors.harness.tasks.questions import QuestionReader
 from icl_selectors.harness.tasks.sources import Sources, code_key, own_source
 from icl_selectors.harness.tasks.task_pool import TaskPool
-from icl_selectors.selectors.options import Options
+from icl_selectors.selection.options import Options
 
 
 class Library:

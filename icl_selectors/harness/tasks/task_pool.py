@@ -17,8 +17,8 @@ from icl_selectors.harness.tasks.queries import QueryWriter, pool_text
 from icl_selectors.harness.tasks.questions import QuestionReader, frame, without_templates
 from icl_selectors.harness.tasks.shots import Shot, as_shot
 from icl_selectors.harness.tasks.sources import Source
-from icl_selectors.selectors.options import Options
-from icl_selectors.selectors.pool import Row, are_letters, check_size, class_labels, sample_rows
+from icl_selectors.selection.options import Options
+from icl_selectors.selection.pool import Row, are_letters, check_size, class_labels, sample_rows
 
 FEWEST_READ = 100_000  # rows that are read before `pool_size` samples the distinct ones
 

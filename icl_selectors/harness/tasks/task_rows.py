@@ -17,9 +17,9 @@ from icl_selectors.harness.tasks.library import Library, check_kind
 from icl_selectors.harness.tasks.own_rows import own_rows
 from icl_selectors.harness.tasks.queries import QueryWriter, answers, doc_text
 from icl_selectors.harness.tasks.questions import QuestionReader, frame, inputs_without_template, without_templates
-from icl_selectors.selectors.options import Options
-from icl_selectors.selectors.pool import checked_text
-from icl_selectors.selectors.query import Query
+from icl_selectors.selection.options import Options
+from icl_selectors.selection.pool import checked_text
+from icl_selectors.selection.query import Query
 
 
 class TaskRows:

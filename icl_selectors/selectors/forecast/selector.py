@@ -16,14 +16,14 @@ from icl_selectors.core.precision import Precision
 from icl_selectors.encoding.encoder import Encoder
 from icl_selectors.encoding.search import best_rows
 from icl_selectors.examples import Selection
+from icl_selectors.selection.pool import sample_rows
+from icl_selectors.selection.query import Query
 from icl_selectors.selectors.base import Banned
 from icl_selectors.selectors.forecast.alignment import AligningEncoder, Alignment, Matches
 from icl_selectors.selectors.forecast.output_features import OutputFeatures
 from icl_selectors.selectors.forecast.repetition import Repetition
 from icl_selectors.selectors.forecast.ridge import fit_ridge
 from icl_selectors.selectors.mlsm import MLSMOptions, MLSMSelector
-from icl_selectors.selectors.pool import sample_rows
-from icl_selectors.selectors.query import Query
 
 FEWEST_ROWS, MOST_ROWS = 20, 20_000  # to learn from
 PROBES, PROBE_SHOTS = 1000, 8  # rows that try out the blends

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from icl_selectors.core.copies import Copies, Question
-from icl_selectors.selectors.context import FitContext
-from icl_selectors.selectors.pool import Pool
-from icl_selectors.selectors.query import as_query
+from icl_selectors.selection.context import FitContext
+from icl_selectors.selection.pool import Pool
+from icl_selectors.selection.query import as_query
 
 
 class EvaluationDocs:

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from icl_selectors.errors import log
-from icl_selectors.selectors.context import FitContext, PlainPrompts, Prompts
-from icl_selectors.selectors.folds import FEWEST_ROWS
-from icl_selectors.selectors.pool import Pool
-from icl_selectors.selectors.unseen import EvaluationDocs
+from icl_selectors.selection.context import FitContext, PlainPrompts, Prompts
+from icl_selectors.selection.folds import FEWEST_ROWS
+from icl_selectors.selection.pool import Pool
+from icl_selectors.selection.unseen import EvaluationDocs
 
 
 @dataclass(frozen=True)

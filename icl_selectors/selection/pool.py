@@ -12,7 +12,7 @@ from icl_selectors import cache
 from icl_selectors.core.copies import Copies, Question
 from icl_selectors.errors import SelectorError, UnsuitableTaskError
 from icl_selectors.examples import Example, fixed_labels
-from icl_selectors.selectors.query import as_query
+from icl_selectors.selection.query import as_query
 
 MAX_ROWS = 5_000_000
 MAX_CHARACTERS = 2_000_000

@@ -4,11 +4,11 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from icl_selectors.examples import Selection
-from icl_selectors.selectors.query import Query
+from icl_selectors.selection.query import Query
 
 if TYPE_CHECKING:
+    from icl_selectors.selection.stages import Banned, Rank
     from icl_selectors.selectors.base import BaseSelector
-    from icl_selectors.selectors.stages import Banned, Rank
 
 
 class FixedShots:

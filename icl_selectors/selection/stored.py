@@ -13,16 +13,16 @@ from icl_selectors import cache
 from icl_selectors.cache import costs, live_code
 from icl_selectors.errors import log
 from icl_selectors.examples import Selection
+from icl_selectors.selection.query import Query
 from icl_selectors.selectors.adapter import ProtocolAdapter
 from icl_selectors.selectors.base import BaseSelector
-from icl_selectors.selectors.query import Query
 
 
 @functools.cache
 def _code_digest() -> str:
     """Selections are tied to the code that made them, so that no release or local edit replays another's."""
     package = Path(__file__).parents[1]
-    below = ("selectors", "training", "encoding", "core")
+    below = ("selectors", "selection", "training", "encoding", "core")
     files = [package / "examples.py", *(file for name in below for file in sorted((package / name).rglob("*.py")))]
     return cache.digest([file.read_text("utf-8") for file in files])
 

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 from icl_selectors.core.pairs import parse_sampler
 from icl_selectors.errors import SelectorError, log
-from icl_selectors.selectors.options import Options
-from icl_selectors.selectors.pool import Pool
+from icl_selectors.selection.options import Options
+from icl_selectors.selection.pool import Pool
 
 if TYPE_CHECKING:
     from icl_selectors.selectors.base import BaseSelector

@@ -5,12 +5,12 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 from icl_selectors.examples import Selection, input_hash
-from icl_selectors.selectors.options import STAGE_OPTIONS
-from icl_selectors.selectors.query import Query, as_query
+from icl_selectors.selection.options import STAGE_OPTIONS
+from icl_selectors.selection.query import Query, as_query
 
 if TYPE_CHECKING:
+    from icl_selectors.selection.stages import Banned
     from icl_selectors.selectors.base import BaseSelector
-    from icl_selectors.selectors.stages import Banned
 
 DEFAULT_FOLDS = 5
 FEWEST_ROWS = 8  # that a trained selector can learn from

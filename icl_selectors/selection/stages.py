@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 from icl_selectors.errors import SelectorError
 from icl_selectors.examples import Selection
-from icl_selectors.selectors import common_options
-from icl_selectors.selectors.balance import Balance
-from icl_selectors.selectors.fixed import FixedShots
-from icl_selectors.selectors.folds import Folds
-from icl_selectors.selectors.options import STAGE_OPTIONS
-from icl_selectors.selectors.query import Query
-from icl_selectors.selectors.rerank import Rerank
+from icl_selectors.selection import common_options
+from icl_selectors.selection.balance import Balance
+from icl_selectors.selection.fixed import FixedShots
+from icl_selectors.selection.folds import Folds
+from icl_selectors.selection.options import STAGE_OPTIONS
+from icl_selectors.selection.query import Query
+from icl_selectors.selection.rerank import Rerank
 
 if TYPE_CHECKING:
     from icl_selectors.selectors.base import BaseSelector

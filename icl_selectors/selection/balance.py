@@ -7,12 +7,12 @@ import numpy as np
 from icl_selectors.encoding.banned import OtherRows, as_mask
 from icl_selectors.errors import SelectorError
 from icl_selectors.examples import Selection, input_hash
-from icl_selectors.selectors.labels import NO_LABELS
-from icl_selectors.selectors.query import Query
+from icl_selectors.selection.labels import NO_LABELS
+from icl_selectors.selection.query import Query
 
 if TYPE_CHECKING:
+    from icl_selectors.selection.stages import Banned, Rank
     from icl_selectors.selectors.base import BaseSelector
-    from icl_selectors.selectors.stages import Banned, Rank
 
 
 class Balance:

@@ -9,7 +9,7 @@ from icl_selectors.core.scorer import Request, Scorer
 from icl_selectors.examples import Example
 
 if TYPE_CHECKING:
-    from icl_selectors.selectors.lessons import Lesson
+    from icl_selectors.selection.lessons import Lesson
 
 
 class Prompts(Protocol):
