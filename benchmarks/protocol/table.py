@@ -84,7 +84,7 @@ def percent(*shares: float) -> str:
 
 def scores_line(protocol: Protocol) -> dict[str, str]:
     return {
-        "Vote": f"{100 * protocol.rows[0].facts.vote:.1f}",
+        "Vote": f"{100 * protocol.rows[0].facts['vote_accuracy']:.1f}",
         **{row.model: f"{100 * row.score:.1f}" for row in protocol.rows},
         "Copy rate": percent(*(row.against_vote.copy_rate for row in protocol.rows)),
         "Favourite label": percent(*protocol.commonest_answers()),

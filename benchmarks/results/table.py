@@ -37,10 +37,10 @@ def line(selector: str, panels: list[Panel]) -> list[tuple[str, str]]:
         row, baseline = rows.get(selector), rows[panel.baseline]
         cells.append((panel.task, score(row) if row else "–"))
         if baseline.against_vote and baseline.against_vote.gain:
-            cells.append(("Vote", f"{100 * row.facts.vote:.1f}" if row else "–"))
+            cells.append(("Vote", f"{100 * row.facts['vote_accuracy']:.1f}" if row else "–"))
         pairs += [(row, baseline)] if row else []
     cells.append(("Mean difference", "" if selector == panels[0].baseline else mean_difference(pairs)))
-    return [*cells, ("Cost (s)", f"{fmean(row.facts.cold_seconds for row, _ in pairs):,.0f}")]
+    return [*cells, ("Cost (s)", f"{fmean(row.facts['cold_seconds'] for row, _ in pairs):,.0f}")]
 
 
 if __name__ == "__main__":

@@ -84,15 +84,15 @@ def _of_panel(panel: Panel) -> Iterable[str]:
         yield f"fewer than {_ENOUGH_SEEDS} seeds say little about their spread, so the intervals may be too narrow."
     shots_seen = defaultdict(set)
     for row in panel.rows:
-        if row.facts:
-            shots_seen[row.selector, row.shots].add(round(row.facts.mean_shots, 9))
-            if row.facts.trimmed:
+        if row.selected:
+            shots_seen[row.selector, row.shots].add(round(row.facts["mean_shots"], 9))
+            if row.facts.get("docs_trimmed"):
                 yield f"shots were dropped to fit the prompts of {row.model}; see the Trimmed column."
     if any(len(counts) > 1 for counts in shots_seen.values()):
         yield "the models did not all see the same shots, since some prompts were trimmed more than others."
     if _shots_differ(panel):
         yield "runs of one selector and seed chose different shots for different models."
-    if any(row.facts and row.facts.twins and _keeps_twins(row.runs[0]) for row in panel.rows):
+    if any(row.facts.get("twins_found") and _keeps_twins(row.runs[0]) for row in panel.rows):
         yield "twins (pool rows with the doc's own input) could be shots, and a model can copy their answers."
 
 

@@ -31,7 +31,7 @@ def pack_docs(panel: Panel, texts: TextTable) -> PackedDocs | None:
         run = row.runs[0]
         if run.samples and panel.filter in run.samples.by_filter:
             seed = run.seeds[0] if len(row.runs) > 1 else None
-            votes = row.facts is not None and row.facts.vote is not None
+            votes = "vote_accuracy" in row.facts
             columns.append(
                 {"model": row.model, "selector": row.selector, "shots": row.shots, "seed": seed, "votes": votes}
             )

@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from statistics import fmean
 
 import numpy as np
 
 from icl_selectors.core.statistics import Stratum, score_interval
+from icl_selectors.report import columns
 from icl_selectors.report.labels import combined
-from icl_selectors.report.panels import Panel, Row, ShotFacts
+from icl_selectors.report.panels import Panel, Row
 from icl_selectors.report.runs import GroupRun, Run
 from icl_selectors.report.scores import chosen_keys, task_panels
 from icl_selectors.report.votes import over_tasks
@@ -91,7 +91,7 @@ def _combine(parts: list[Row], weights: np.ndarray) -> Row:
     seed_scores = []
     if len({len(part.seed_scores) for part in parts}) == 1:
         seed_scores = (weights @ np.array([part.seed_scores for part in parts])).tolist()
-    selected = [part for part in parts if part.facts]
+    selected = [part for part in parts if part.selected]
     selector = combined([part.selector for part in selected or parts], len(parts))
     copying = [part.against_vote.tasks[0] for part in parts if part.against_vote]
     shot_counts = {part.shots for part in parts if part.shots} or {0}
@@ -103,18 +103,7 @@ def _combine(parts: list[Row], weights: np.ndarray) -> Row:
         interval=score_interval(strata) if strata else None,
         seed_scores=seed_scores,
         strata=strata,
-        facts=_combine_facts([p.facts for p in parts if p.facts], weights) if len(selected) == len(parts) else None,
+        facts=columns.over_tasks([part.facts for part in parts], weights.tolist()),
         runs=[run for part in parts for run in part.runs],
         against_vote=over_tasks(copying, weights) if len(copying) == len(parts) else None,
-    )
-
-
-def _combine_facts(facts: list[ShotFacts], weights: np.ndarray) -> ShotFacts:
-    votes = [entry.vote for entry in facts if entry.vote is not None]
-    return ShotFacts(
-        vote=float(weights @ votes) if len(votes) == len(facts) else None,
-        mean_shots=fmean([entry.mean_shots for entry in facts], weights),
-        twins=sum(entry.twins for entry in facts),
-        trimmed=sum(entry.trimmed for entry in facts),
-        cold_seconds=sum(entry.cold_seconds for entry in facts),
     )

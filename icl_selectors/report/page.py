@@ -11,6 +11,7 @@ import jinja2
 from icl_selectors.core.record import STOCK
 from icl_selectors.report import wording
 from icl_selectors.report.build import Report
+from icl_selectors.report.columns import COLUMNS
 from icl_selectors.report.comparisons import order_verdict, shown_leads
 from icl_selectors.report.documents import pack_docs
 from icl_selectors.report.labels import ZERO_SHOT
@@ -50,6 +51,7 @@ def html_page(report: Report) -> str:
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         colours=colours,
         wording=wording,
+        recorded={column.heading: column.meaning for column in COLUMNS},
         overview=overview,
         order_verdict=order_verdict,
         shown_leads=shown_leads,
@@ -78,7 +80,7 @@ def _axis(panel: Panel) -> Axis:
     shows_vote = panel.is_proportion and set(panel.metric.split("+")) <= {"acc", "acc_norm", "exact_match"}
     values = [value for row in panel.rows for value in (row.score, *(row.interval or ()))]
     if shows_vote:
-        values += [row.facts.vote for row in panel.rows if row.facts and row.facts.vote is not None]
+        values += [row.facts["vote_accuracy"] for row in panel.rows if "vote_accuracy" in row.facts]
     return Axis(min(values), max(values), shows_vote)
 
 

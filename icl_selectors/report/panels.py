@@ -9,17 +9,6 @@ from icl_selectors.report.runs import Run
 
 
 @dataclass
-class ShotFacts:
-    """What a selector's shots were like. Means over seeds."""
-
-    vote: float | None  # the score with no LLM
-    mean_shots: float
-    twins: float
-    trimmed: float
-    cold_seconds: float
-
-
-@dataclass
 class AgainstVote:
     """What a model adds to the vote of its shots."""
 
@@ -48,12 +37,16 @@ class Row:
     interval: Interval | None
     seed_scores: list[float]
     strata: list[Stratum] | None  # None where docs cannot be paired
-    facts: ShotFacts | None
+    facts: dict[str, float]  # from the runs' records, by the fields of columns.COLUMNS
     runs: list[Run]
     against_vote: AgainstVote | None = None
     difference: Difference | None = None
     published: float | None = None
     not_comparable: list[str] = field(default_factory=list)  # why `published` is no yardstick for this row
+
+    @property
+    def selected(self) -> bool:
+        return all(run.selected for run in self.runs)
 
 
 @dataclass

@@ -64,8 +64,8 @@ def plot_by_shots(panel: Panel, colours: Mapping[str, str]) -> Plot | None:
 
 
 def plot_by_cost(panel: Panel, colours: Mapping[str, str]) -> Plot | None:
-    most_shots = max((row.shots or 0 for row in panel.rows if row.facts), default=0)
-    rows = [row for row in panel.rows if row.facts and (row.shots or 0) == most_shots]
+    most_shots = max((row.shots or 0 for row in panel.rows if row.selected), default=0)
+    rows = [row for row in panel.rows if row.selected and (row.shots or 0) == most_shots]
     if len({row.selector for row in rows}) < 2:
         return None
 
@@ -77,9 +77,7 @@ def plot_by_cost(panel: Panel, colours: Mapping[str, str]) -> Plot | None:
         axes.set_xlim(low / 3.2, high * 3.2)  # at least a decade, so that there is a tick to read
         axes.set_xlabel(f"seconds to select {counted(most_shots, 'shot') if most_shots else 'the shots'}, empty cache")
 
-    return _plot(
-        panel, rows, colours, lambda row: max(row.facts.cold_seconds if row.facts else 0, _LEAST_SECONDS), finish
-    )
+    return _plot(panel, rows, colours, lambda row: max(row.facts.get("cold_seconds", 0), _LEAST_SECONDS), finish)
 
 
 def _plot(

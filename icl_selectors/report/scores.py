@@ -10,7 +10,8 @@ import numpy as np
 from icl_selectors.core.plural import counted
 from icl_selectors.core.statistics import Stratum, interval_from_stderr, score_interval
 from icl_selectors.errors import SelectorError
-from icl_selectors.report.panels import Panel, Row, ShotFacts
+from icl_selectors.report import columns
+from icl_selectors.report.panels import Panel, Row
 from icl_selectors.report.runs import Run
 from icl_selectors.report.votes import against_vote, vote_accuracy
 
@@ -76,7 +77,7 @@ def _row(runs: list[Run], key: str, is_proportion: bool) -> Row:
         interval = score_interval(strata)
     elif len(set(seed_scores)) == 1 and key in first.stderrs:
         interval = interval_from_stderr(seed_scores[0], first.stderrs[key], first.docs, is_proportion=is_proportion)
-    facts = _facts(runs) if all(run.selected for run in runs) else None
+    facts = columns.over_seeds([_facts(run) for run in runs])
     row = Row(first.model, first.selector, first.shots, fmean(seed_scores), interval, seed_scores, strata, facts, runs)
     row.against_vote = against_vote(runs, key)
     return row
@@ -89,13 +90,8 @@ def _per_doc_scores(run: Run, key: str) -> np.ndarray | None:
     return scores if scores is not None and np.isclose(scores.mean(), run.scores[key]) else None
 
 
-def _facts(runs: list[Run]) -> ShotFacts:
-    records = [run.record for run in runs if run.record]
-    votes = [vote for vote in map(vote_accuracy, runs) if vote is not None]
-    return ShotFacts(
-        vote=fmean(votes) if len(votes) == len(records) else None,
-        mean_shots=fmean(record.mean_shots for record in records),
-        twins=fmean(record.twins_found for record in records),
-        trimmed=fmean(record.docs_trimmed for record in records),
-        cold_seconds=fmean(record.cold_seconds for record in records),
-    )
+def _facts(run: Run) -> dict[str, float]:
+    """Only what the record holds, so that no default passes for a measurement."""
+    held = (run.record.stored() if run.record else {}) | {"vote_accuracy": vote_accuracy(run)}
+    fields = [column.field for column in columns.COLUMNS if run.selected or not column.needs_selector]
+    return {field: held[field] for field in fields if held.get(field) is not None}

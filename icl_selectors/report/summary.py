@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from icl_selectors.core.escaping import csv_text
 from icl_selectors.core.statistics import Difference
 from icl_selectors.report.build import Report
+from icl_selectors.report.columns import COLUMNS
 from icl_selectors.report.panels import Lead, Panel, Row
 
 
@@ -45,7 +46,7 @@ def _lead_of_best_model(row: Row, panel: Panel) -> Lead | None:
 
 
 def _record(row: Row, panel: Panel) -> dict[str, object]:
-    difference, facts, added, lead = row.difference, row.facts, row.against_vote, _lead_of_best_model(row, panel)
+    difference, added, lead = row.difference, row.against_vote, _lead_of_best_model(row, panel)
     low, high = row.interval or (None, None)
     return {
         "task": panel.task,
@@ -65,11 +66,8 @@ def _record(row: Row, panel: Panel) -> dict[str, object]:
         **_with_interval("difference", difference),
         "p": difference and difference.p,
         "p_holm": difference and difference.p_holm,
-        "no_llm_accuracy": facts and facts.vote,
-        "mean_shots": facts and facts.mean_shots,
-        "docs_with_twins": facts and facts.twins,
-        "docs_trimmed": facts and facts.trimmed,
-        "selection_seconds": facts and facts.cold_seconds,
+        # These keep their places, and any newer column comes last.
+        **dict.fromkeys(("no_llm_accuracy", "mean_shots", "docs_with_twins", "docs_trimmed", "selection_seconds")),
         "paper": row.published,
         "paper_not_comparable": "; ".join(row.not_comparable),
         "copy_rate": added and added.copy_rate,
@@ -79,4 +77,4 @@ def _record(row: Row, panel: Panel) -> dict[str, object]:
         **_with_interval("best_model_lead", lead.difference if lead else None),
         "best_model_p_holm": lead and lead.difference and lead.difference.p_holm,
         "docs_to_separate": lead and lead.docs_needed,
-    }
+    } | {column.csv_name: row.facts.get(column.field) for column in COLUMNS}

@@ -16,7 +16,7 @@ def terminal_text(report: Report) -> str:
     legend = []
     if report.comparisons:
         legend.append(f"* p < 0.05 after Holm's correction for {counted(report.comparisons, 'paired comparison')}.")
-    if any(row.facts for panel in panels for row in panel.rows):
+    if any("vote_accuracy" in row.facts for panel in panels for row in panel.rows):
         legend.append("No LLM: % of docs that the shots alone get right (their majority label, or the nearest output).")
     if any(map(wording.vote_rows, panels)):
         legend.append("Copy rate: % of answers that equal the vote. If vote wrong: % right where it is wrong.")

@@ -2,6 +2,7 @@
 
 from icl_selectors.core.plural import counted
 from icl_selectors.core.statistics import Difference, Interval
+from icl_selectors.report.columns import COLUMNS
 from icl_selectors.report.panels import Lead, Panel, Row
 
 
@@ -44,7 +45,7 @@ def published(row: Row, panel: Panel) -> str:
 
 def columns(row: Row, panel: Panel) -> dict[str, str]:
     """A row as text, by column heading. Empty where it has no such value."""
-    difference, facts, seeds = row.difference, row.facts, row.seed_scores
+    difference, seeds = row.difference, row.seed_scores
     return {
         "Model": row.model,
         "Selector": row.selector,
@@ -54,10 +55,11 @@ def columns(row: Row, panel: Panel) -> dict[str, str]:
         "Diff": starred(difference, panel),
         "Diff CI": interval(difference.interval, panel, signed=True) if difference else "",
         "p (Holm)": p_value(difference.p_holm) if difference else "",
-        "No LLM": percent(facts.vote if facts else None),
-        "Twins": f"{facts.twins:,.0f}" if facts else "",
-        "Trimmed": f"{facts.trimmed:,.0f}" if facts else "",
-        "Cost (s)": f"{facts.cold_seconds:,.1f}" if facts else "",
+        **{
+            column.heading: column.text(row.facts[column.field]) if column.field in row.facts else ""
+            for column in COLUMNS
+            if column.heading and (not column.hidden_if_zero or any(one.facts.get(column.field) for one in panel.rows))
+        },
         "Seeds": f"{len(seeds)}: {number(min(seeds), panel)} to {number(max(seeds), panel)}" if len(seeds) > 1 else "",
         "Paper": published(row, panel),
     }

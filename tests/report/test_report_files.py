@@ -6,7 +6,9 @@ import pytest
 
 from icl_selectors.cli import main
 from icl_selectors.report.build import build_report
+from icl_selectors.report.columns import COLUMNS, Column
 from icl_selectors.report.latex import latex_table
+from icl_selectors.report.page import html_page
 from icl_selectors.report.published import add_published
 from icl_selectors.report.summary import summary_csv
 from icl_selectors.report.terminal import terminal_text
@@ -50,6 +52,22 @@ def test_the_vote_and_the_differences_between_models_are_in_every_output(write_r
     latex = (tmp_path / "table.tex").read_text()
     assert r"mid & small & +7.5 & [-3.1, +17.4] & about 97 \\" in latex
     assert "1 shots" not in (printed + latex + (tmp_path / "report.html").read_text()).lower()
+
+
+def test_one_declaration_puts_a_field_of_the_record_in_every_output(write_run, tmp_path, monkeypatch):
+    added = Column(field="unusable_rows", csv_name="unusable", heading="Unusable", meaning="Rows of no use.")
+    for module in ("columns", "wording", "page", "summary"):
+        monkeypatch.setattr(f"icl_selectors.report.{module}.COLUMNS", (*COLUMNS, added))
+    monkeypatch.setattr("icl_selectors.report.page._plots", lambda *_: {})
+    write_run("random", {"a": WEAK, "b": WEAK})  # from a release that did not record it
+    for seed, rows in enumerate((1000, 3000)):
+        write_run("bm25", {"a": WEAK, "b": WEAK}, seed=seed, record={"unusable_rows": rows})
+    report = build_report([tmp_path], average=True)
+    lines = csv.DictReader(summary_csv(report).splitlines())
+    assert [line["unusable"] for line in lines] == ["", "2000.0", "", "2000.0", "", "4000.0"]
+    assert lines.fieldnames[19] == "no_llm_accuracy" and lines.fieldnames[-1] == "unusable"
+    assert all(text in terminal_text(report) for text in ("Unusable", "4,000"))
+    assert all(text in html_page(report) for text in ("Unusable", "4,000", "Rows of no use."))
 
 
 def test_names_stay_text(write_run, tmp_path):

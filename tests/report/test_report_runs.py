@@ -25,7 +25,7 @@ def test_selectors_are_paired_with_random_by_doc_id(write_run, tmp_path):
     (panel,) = build_report([tmp_path]).panels
     assert list(rows(panel)) == ["random", "bm25"]
     bm25 = rows(panel)["bm25"]
-    assert (bm25.score, bm25.difference.value, bm25.facts.vote) == (0.75, 0.5, 0.25)
+    assert (bm25.score, bm25.difference.value, bm25.facts["vote_accuracy"]) == (0.75, 0.5, 0.25)
     assert bm25.difference.p == pytest.approx(2 / 2**20)
 
 
@@ -318,4 +318,4 @@ def test_an_earlier_releases_vote_for_a_letter_is_left_blank(write_run, tmp_path
 
     write_run("bm25", WEAK, edit_samples=lettered)
     (row,) = build_report([tmp_path]).panels[0].rows
-    assert (row.facts.vote, row.against_vote) == (None, None)
+    assert (row.facts.get("vote_accuracy"), row.against_vote) == (None, None)
