@@ -10,6 +10,10 @@ from icl_selectors.errors import SelectorError
 FORMAT_VERSION = 1  # a new key with a default needs no new version
 STOCK = "default"  # lm-eval's own sampler
 STOCK_SAMPLERS = (STOCK, "first_n")
+CONTAMINATION_REMEDY = (
+    "`icl-select audit` on results with --log_samples gives the scores without such docs, and the options "
+    "max_similarity=X and other=FIELD keep such rows out of the shots."
+)
 
 
 class Record(BaseModel):
@@ -47,6 +51,7 @@ class Record(BaseModel):
 
     twins_found: int = 0
     docs_with_near_copy: int = 0
+    docs_with_answer_in_shots: int | None = None  # None where answers are labels
     vote_accuracy: float | None = None
     copy_rate: float | None = None
     accuracy_when_vote_wrong: float | None = None

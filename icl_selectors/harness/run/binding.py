@@ -61,10 +61,8 @@ class Binding:
     def record(self, samples: Sequence[dict[str, Any]]) -> Record:
         """Add each doc's shots to its logged samples, and give the task's entry for the results file."""
         selection = self._selection
-        by_doc = {
-            position: records.of_doc(selection, position, self._places(position, self._kept[position]))
-            for position in selection.ranked
-        }
+        places = {position: self._places(position, self._kept[position]) for position in selection.ranked}
+        by_doc = records.of_docs(selection, places)
         for sample in samples:
             sample.update(by_doc[sample["doc_id"]])
         return records.of_task(selection, list(by_doc.values()), samples, self._budget)

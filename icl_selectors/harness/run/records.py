@@ -1,19 +1,34 @@
 """Writes down what each doc got, and what a task's shots came to."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
 from icl_selectors.core.copying import copying_fields
-from icl_selectors.core.record import Record
+from icl_selectors.core.free_answers import PoolAnswers, are_free_text
+from icl_selectors.core.record import CONTAMINATION_REMEDY, Record
 from icl_selectors.errors import log
 from icl_selectors.harness.run.budget import Budget
 from icl_selectors.harness.run.task_selection import TaskSelection
 
+FEW_DOCS, FEW_SHARE = 3, 0.02  # a count above both is worth a warning
 
-def of_doc(selection: TaskSelection, position: int, places: Sequence[int]) -> dict[str, Any]:
-    """The keys that a doc's samples gain. `places` are those in its ranking of the shots that it was shown."""
+
+def of_docs(selection: TaskSelection, places: Mapping[int, Sequence[int]]) -> dict[int, dict[str, Any]]:
+    """The keys that each doc's samples gain. `places` are those in its ranking of the shots that it was shown."""
+    rows, pool = selection.rows, selection.rows.pool
+    outputs, golds = [row.output for row in pool.examples], {position: rows.answers(position) for position in places}
+    offers_labels = pool.labels and pool.examples[0].choices
+    # The docs have a say, since a pool of three rows cannot show that its answers recur.
+    is_free = not offers_labels and are_free_text([*outputs, *(gold for own in golds.values() for gold in own[:1])])
+    answers = PoolAnswers(outputs) if is_free else None
+    return {position: _of_doc(selection, position, places[position], golds[position], answers) for position in places}
+
+
+def _of_doc(
+    selection: TaskSelection, position: int, places: Sequence[int], golds: list[str], free: PoolAnswers | None
+) -> dict[str, Any]:
     rows, pool, relabelling = selection.rows, selection.rows.pool, selection.relabelling
     ranked = selection.ranked[position]
     shown, kept = ranked.at(places), ranked.ids[: len(places)]
@@ -24,7 +39,7 @@ def of_doc(selection: TaskSelection, position: int, places: Sequence[int]) -> di
     # Where only the best shot votes, that is a selected one: the fixed ones say nothing about this doc.
     voters = kept if pool.voters is None else (kept[ranked.fixed :] or kept)[: pool.voters]
     vote = Counter(map(output, voters)).most_common(1)[0][0] if voters else None  # a tie goes to the better shot
-    answers = {relabelling.of_choice(answer).strip() for answer in rows.answers(position)}
+    answers = {relabelling.of_choice(answer).strip() for answer in golds}
     return {
         "fewshot": {"ids": [pool.examples[shot].number for shot in shown.ids], "scores": shown.scores},
         "fewshot_details": {
@@ -35,6 +50,7 @@ def of_doc(selection: TaskSelection, position: int, places: Sequence[int]) -> di
             "fixed": min(ranked.fixed, len(places)),
             "twins": rows.twins(position),
             "near_copy": rows.has_near_copy(position, shown.ids),
+            "answer_in_shots": free.give_away(golds, map(output, shown.ids)) if free else None,
             "trimmed": len(ranked.ids) - len(places),
             "vote": vote,
             "vote_correct": vote is not None and vote.strip() in answers,
@@ -52,6 +68,8 @@ def of_task(
     record.token_limit, record.tokens_counted_exactly = budget.limit, budget.exact
     record.twins_found = sum(doc["twins"] > 0 for doc in details)
     record.docs_with_near_copy = sum(doc["near_copy"] for doc in details)
+    given_away = [doc["answer_in_shots"] for doc in details]
+    record.docs_with_answer_in_shots = None if None in given_away else sum(given_away)
     record.vote_accuracy = None if selection.rows.pool.voters == 0 else fmean(doc["vote_correct"] for doc in details)
     record.update(copying_fields(samples))
     if selection.relabelling.symbols:
@@ -61,8 +79,16 @@ def of_task(
             f"{selection.name}: {record.docs_trimmed} of {len(details)} docs lost shots to fit "
             f"{budget.limit} tokens with their answer. They have {record.mean_shots:.1f} on average."
         )
+    _warn_of_contamination(selection.name, record, len(details))
     _log_copying(selection.name, record)
     return record
+
+
+def _warn_of_contamination(task: str, record: Record, docs: int) -> None:
+    counts = {"their own answer": record.docs_with_answer_in_shots or 0, "a near-copy": record.docs_with_near_copy}
+    many = max(FEW_DOCS, FEW_SHARE * docs)
+    if found := [f"{count:,} of {docs:,} docs have {what}" for what, count in counts.items() if count > many]:
+        log.warning(f"{task}: {' and '.join(found)} among their shots, which a model can copy. {CONTAMINATION_REMEDY}")
 
 
 def _log_copying(task: str, record: Record) -> None:
