@@ -35,6 +35,7 @@ def assert_kept(got, expected, where):
 def test_a_step_gets_what_the_release_gave(release, step, request, tmp_path, monkeypatch, empty_cache):
     if step.endswith("_on_real_data"):
         monkeypatch.setenv("ICL_SELECTORS_DATA", str(request.getfixturevalue("data_dir")))
+    monkeypatch.syspath_prepend(release)
     monkeypatch.chdir(shutil.copytree(release / "stored", tmp_path / "stored"))
     with quick_harness():
         got = runpy.run_path(str(release / "program.py"))["STEPS"][step]()

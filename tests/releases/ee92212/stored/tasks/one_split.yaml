@@ -1,0 +1,3 @@
+include: intents.yaml
+task: one_split
+test_split: train
