@@ -10,7 +10,7 @@ from icl_selectors.studies.spec import DEFAULT_SAMPLERS
 _SETTINGS = (
     *("models", "tasks", "samplers", "num_fewshot", "seeds", "limit", "scorer", "include_path", "backend"),
     *("model_args", "device", "batch_size", "apply_chat_template", "fewshot_as_multiturn"),
-    *("system_instruction", "gen_kwargs", "baseline", "metrics", "average"),
+    *("system_instruction", "gen_kwargs", "baseline", "metrics", "average", "options"),
 )
 
 
@@ -32,6 +32,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="S1,S2",
         help="selectors, as in 'random,mlsm(batch=8)' or 'my_module:MySelector'; 'default' and 'first_n' are "
         f"lm-eval's own (default: {DEFAULT_SAMPLERS})",
+    )
+    grid.add_argument(
+        "--options",
+        "--sampler_args",
+        "--fewshot_sampler_args",
+        metavar="K=V,...",
+        help="options, such as encoder or pool, for every selector that has them and does not set them itself",
     )
     grid.add_argument("--num_fewshot", metavar="K1,K2", help="shot counts (default: each task's own)")
     grid.add_argument("--seeds", metavar="N1,N2", help="few-shot seeds (default: 1234)")

@@ -50,6 +50,13 @@ COLUMNS = (
         meaning="Seconds that selection takes with an empty cache, training included.",
         text="{:,.1f}".format,
     ),
+    Column(
+        field="prompt_tokens",
+        csv_name="prompt_tokens",
+        heading="Tokens",
+        meaning="Tokens in the prompts of all docs. A prompt counts once, however many choices follow it.",
+        needs_selector=False,
+    ),
 )
 
 

@@ -9,8 +9,9 @@ from typing import Any, TypeVar
 import yaml
 from pydantic import ValidationError
 
+from icl_selectors.core.pairs import parse_options
 from icl_selectors.errors import SelectorError, unknown
-from icl_selectors.studies.spec import ModelSettings, Study
+from icl_selectors.studies.spec import ModelSettings, SamplerSpec, Study
 from icl_selectors.studies.trust import refuse_unsafe_settings
 
 _SHIPPED = Path(str(files(__package__))) / "paper"
@@ -29,14 +30,19 @@ def read_study(source: str | None, flags: Mapping[str, Any], *, trusted: bool = 
     written = _load(path) if path else {}
     if path and isinstance(written.get("include_path"), str):
         written["include_path"] = str(path.parent / Path(written["include_path"]).expanduser())
-    # Settings of models are merged key by key, once the file has been checked without them.
+    # Settings of models and the selectors' options are merged key by key, once the file has been checked without them.
     model_flags = {key: value for key, value in flags.items() if key in ModelSettings.model_fields}
-    other_flags = {key: value for key, value in flags.items() if key not in model_flags}
+    other_flags = {key: value for key, value in flags.items() if key not in (*model_flags, "options")}
     if "samplers" in flags:
         written.pop("baseline", None)  # it may name a sampler that is no longer there
     study = _validated(Study, written | other_flags, path, flags)
     if path and not trusted:
         refuse_unsafe_settings(study, written.keys() - other_flags.keys(), path)
+        shared = [
+            SamplerSpec(name=one.name, options=own) for one in study.samplers if (own := one.takes(study.options))
+        ]
+        refuse_unsafe_settings(study.model_copy(update={"samplers": shared}), {"samplers"}, path)
+    study.options |= parse_options(flags.get("options"))
     overrides = _validated(ModelSettings, model_flags, None, flags)
     for settings in (study, *study.models, *filter(None, [study.scorer])):
         _override(settings, overrides)

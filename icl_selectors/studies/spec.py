@@ -1,6 +1,7 @@
 """What a study file may say."""
 
 import re
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
@@ -20,6 +21,8 @@ from icl_selectors.core.secrets import without_secrets
 from icl_selectors.core.study_state import Published
 from icl_selectors.errors import SelectorError, unknown
 from icl_selectors.report.labels import ZERO_SHOT, tell_apart, with_options
+from icl_selectors.selection.options import Options
+from icl_selectors.selectors.registry import selector_class
 
 DEFAULT_BACKEND = "hf-icl"
 DEFAULT_SAMPLERS = "random"  # as --samplers takes them. Nothing told more models apart: docs/comparing-llms.md
@@ -146,6 +149,16 @@ class SamplerSpec(Section):
         """Named as `module:Class`."""
         return ":" in self.name
 
+    def takes(self, options: Mapping[str, JsonValue]) -> dict[str, JsonValue]:
+        """Those of these options that its selector has."""
+        known = self.option_names() if options else ()
+        return {name: value for name, value in options.items() if name in known}
+
+    def option_names(self) -> list[str]:
+        if self.name in STOCK_SAMPLERS:
+            return []
+        return list(getattr(selector_class(self.name), "options_type", Options).model_fields)
+
     @property
     def title(self) -> str:
         return self.label or with_options(self.name, self.options) + (f"@{self.trained_on}" if self.trained_on else "")
@@ -157,6 +170,7 @@ class Study(ModelSettings):
     models: OneOrMore[Model]
     tasks: OneOrMore[Name]
     samplers: OneOrMore[SamplerSpec] = Field(DEFAULT_SAMPLERS, validate_default=True)
+    options: Arguments = {}
     num_fewshot: OneOrMore[Count] | None = None
     seeds: OneOrMore[Count] = [DEFAULT_SEED]
     limit: Annotated[float, BeforeValidator(_not_yes_or_no), Field(gt=0, allow_inf_nan=False)] | None = None
@@ -180,6 +194,19 @@ class Study(ModelSettings):
         if self.baseline and self.baseline not in [*titles, ZERO_SHOT]:
             raise unknown("baseline", self.baseline, titles)
         return self
+
+    def completed_samplers(self) -> list[SamplerSpec]:
+        """With the study's options wherever they have none of their own, and under their old titles."""
+        known = {name for sampler in self.samplers for name in sampler.option_names()} if self.options else set()
+        for name in self.options:
+            if name not in known:
+                raise SelectorError(f"None of the study's selectors has {name}=. {unknown('option', name, known)}")
+        return [
+            sampler.model_copy(
+                update={"options": sampler.takes(self.options) | sampler.options, "label": sampler.title}
+            )
+            for sampler in self.samplers
+        ]
 
     def labelled_models(self) -> dict[str, Model]:
         """The complete models, by a label that tells them apart."""

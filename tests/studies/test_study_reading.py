@@ -117,6 +117,8 @@ def test_errors_never_quote_a_key(read, line):
         ({"tasks": __file__}, "task file"),
         ({"samplers": "not_imported:Mine(k=1)"}, "sampler not_imported:Mine"),
         ({"samplers": "'bm25(pool=train+mine.yaml:train)'"}, "pool"),
+        ({"options": "{query: '{{ question }}'}"}, "query"),
+        ({"options": "pool=mine.yaml:train"}, "pool"),
         ({"samplers": "'bm25(fixed_by=not_imported:Mine)'"}, "fixed_by"),
     ],
 )
@@ -130,6 +132,12 @@ def test_a_file_needs_trust_for_what_could_run_code(read, setting, named):
 def test_numbers_choices_and_names_of_models_need_no_trust(read):
     options = "encoder=e,n_layers=2,tau=0.1,dtype=float32,pool_size=9,pool=train+other:test,fixed_by=kmeans"
     assert read(f"models: a\ntasks: t\nsamplers: mlsm({options})").samplers[0].options["n_layers"] == 2
+
+
+def test_the_flags_options_join_the_files_and_need_no_trust(read):
+    study = read("models: a\ntasks: t\nsamplers: bm25,knn\noptions: encoder=e,pool=dev", options="pool=train,query=q")
+    common = {"pool": "train", "query": "q"}
+    assert [sampler.options for sampler in study.completed_samplers()] == [common, common | {"encoder": "e"}]
 
 
 def test_samplers_may_be_left_out_or_be_lm_evals_own_or_a_class(read):

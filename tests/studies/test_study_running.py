@@ -155,6 +155,22 @@ def test_cells_with_the_same_prompts_ask_the_model_once_unless_it_samples(compar
     assert len(Copycat.prompts) == 2
 
 
+def test_a_studys_options_reach_the_selectors_that_have_them_and_set_none(compare, out, tiny_encoder):
+    samplers = ["default", "bm25", "bm25(pool_size=9)", "bert"]
+    assert compare(models="a", samplers=samplers, options={"encoder": tiny_encoder, "pool_size": 20}) == 0
+    runs = {row.selector: row.runs[0] for row in build_report([out]).panels[0].rows}
+    assert list(runs) == samplers
+    assert [runs[name].record.pool_size for name in samplers[1:]] == [20, 9, 20]
+    assert runs["bert"].record.options["encoder"] == tiny_encoder
+
+
+def test_a_run_says_its_progress_and_stores_each_cells_prompt_tokens(compare, out, capsys):
+    assert compare(models="a", samplers="default", num_fewshot=[0, 2]) == 0
+    assert "Cell 2/2 (25% done, about 00:0" in capsys.readouterr().err
+    stored = [json.loads(path.read_text())["prompt_tokens"] for path in sorted(out.glob("cells/*/results_*"))]
+    assert stored == [{"icl_demo": sum(len(args[0].split()) for args in asked)} for _, asked in Copycat.prompts]
+
+
 def test_one_models_generation_settings_do_not_reach_the_next(compare):
     compare(models=[{"name": "a", "gen_kwargs": {"max_gen_toks": 5}}, "b"], samplers="bm25")
     assert [requests[0][1]["max_gen_toks"] for _, requests in Copycat.prompts] == [5, 24]
@@ -212,6 +228,9 @@ def test_a_cell_that_is_not_whole_runs_again(compare, out, monkeypatch):
         ({"samplers": "bm25(ordre=random)"}, "Did you mean 'order'"),
         ({"samplers": [{"name": "bm25", "trained_on": "icl_demo"}]}, "takes no trained_on"),
         ({"samplers": [{"name": "bm25", "skip": "icl_demo"}]}, "nothing to run"),
+        ({"options": {"ordre": "random"}}, "Did you mean 'order'"),
+        ({"options": {"encoder": "any"}}, "None of the study's selectors has encoder="),
+        ({"options": {"order": "upward"}}, "Bad value order="),
         ({"backend": "copycta"}, "Did you mean 'copycat'"),
         ({"include_path": "nowhere"}, "not a folder"),
     ],

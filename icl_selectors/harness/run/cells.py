@@ -3,8 +3,9 @@
 import copy
 import functools
 import json
+import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Protocol
@@ -27,6 +28,7 @@ from icl_selectors.harness.protocols import TaskManager
 from icl_selectors.harness.run import fresh_start
 from icl_selectors.harness.run.fresh_start import LoadedModel
 from icl_selectors.harness.run.plan import Plan, load_tasks, plan_run
+from icl_selectors.harness.run.prompt_tokens import prompt_tokens
 from icl_selectors.harness.run.repeats import Repeats
 
 # lm-eval would run `pip list` anew for every cell, which takes longer than a small cell does.
@@ -111,6 +113,22 @@ def select(
     return plan
 
 
+def docs_of(plan: Plan) -> dict[str, int]:
+    """How many docs of each task are scored."""
+    limit, docs = plan.arguments["limit"], {}
+    for name, task in plan.loaded["tasks"].items():
+        whole = len(getattr(task, "task_docs", None) or task.eval_docs)  # `eval_docs` may draw random numbers
+        docs[name] = whole if limit is None else min(whole, math.ceil(limit * whole if limit < 1 else limit))
+    return docs
+
+
+def size(plan: Plan) -> int:
+    """The questions in all its prompts, shots among them. A model's time is about in proportion."""
+    asked, tasks = plan.arguments["num_fewshot"], plan.loaded["tasks"]
+    shots = {name: task.get_config("num_fewshot") if asked is None else asked for name, task in tasks.items()}
+    return sum(docs * (1 + (shots[name] or 0)) for name, docs in docs_of(plan).items())
+
+
 def model_fingerprint(model: Model) -> str:
     """Changes with any setting of the model, its weights, or the code that runs it. Loads no model."""
     settings = model.model_dump(exclude={"label", "name"}) | {"model_args": without_secrets(model.model_args)}
@@ -160,6 +178,11 @@ def run_cell(
     for config in results["configs"].values():  # the tasks were given only the arguments that they read
         config["metadata"] = (config.get("metadata") or {}) | model_args
     samples = results.pop("samples")
+    with suppress(Exception):  # a server that fails to count must not cost the cell its scores
+        results["prompt_tokens"] = {
+            task: prompt_tokens(((line["doc_id"], one) for line in lines for one in line["arguments"]), loaded.lm)
+            for task, lines in samples.items()
+        }
     with files.staged(folder) as unfinished:
         tracker.output_path = str(unfinished / "results.json")
         tracker.save_results_aggregated(results=results, samples=samples)

@@ -1,0 +1,67 @@
+"""The step of a study that selects its cells' shots, and so finds which cells are finished. It loads no model."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from icl_selectors import cache
+from icl_selectors.harness.run import cells as harness
+from icl_selectors.harness.run.fingerprint import plan_fingerprint
+from icl_selectors.harness.run.plan import Plan
+from icl_selectors.studies.grid import Column, Grid, Place
+from icl_selectors.studies.ledger import Ledger, say
+from icl_selectors.studies.loading import TaskLoader
+from icl_selectors.studies.spec import Model
+
+
+@dataclass
+class Waiting:
+    """A cell that lacks only its model's answers."""
+
+    plan: Plan
+    model_fingerprint: str
+
+
+def select_cells(grid: Grid, loader: TaskLoader, ledger: Ledger, labels: Collection[str]) -> dict[Place, Waiting]:
+    """Names the folder of each cell of these models. Those that are not returned are done, or have failed."""
+    fingerprints, waiting = model_fingerprints(grid, ledger, labels), {}
+    for number, column in enumerate(grid.columns):
+        say(f"Selecting {number + 1}/{len(grid.columns)}: {column.cell('').describe_shots()}")
+        for sharing in loader.sharing(column.task, (label for label in fingerprints if label in column.models)):
+            with ledger.failing((label, number) for label in sharing):
+                manager = loader.manager(column, sharing[0])
+                plan = harness.select(
+                    manager, column.task, column.sampler, column.shots, column.seed, column.limit, grid.scorer
+                )
+                shots = shots_fingerprint(column, plan)
+                for label in sharing:
+                    cell = ledger.cells[label, number]
+                    cell.folder = folder_name(grid.models[label], fingerprints[label], column, shots)
+                    if harness.is_whole(ledger.folder_of((label, number))):
+                        cell.status = "done"
+                    else:
+                        waiting[label, number] = Waiting(plan, fingerprints[label])
+    return waiting
+
+
+def model_fingerprints(grid: Grid, ledger: Ledger, labels: Collection[str]) -> dict[str, str]:
+    """A model that cannot be found has none, and its cells fail."""
+    fingerprints = {}
+    for label in labels:
+        with ledger.failing(ledger.of_model(label)):
+            fingerprints[label] = harness.model_fingerprint(grid.models[label])
+    return fingerprints
+
+
+def shots_fingerprint(column: Column, plan: Plan) -> str:
+    """Two selectors can choose the same shots, yet each cell must record its own."""
+    return cache.digest(plan_fingerprint(plan), column.sampler.model_dump(exclude={"label", "skip"}))
+
+
+def folder_name(model: Model, model_fingerprint: str, column: Column, shots_fingerprint: str) -> str:
+    """Readable, though only the fingerprints decide whether a cell is reused."""
+    shots = "" if column.shots is None else f"{column.shots}shot"
+    key = cache.digest(model_fingerprint, shots_fingerprint)
+    parts = [Path(str(model.name)).name, Path(column.task).name, column.sampler.name, shots, key[:16]]
+    return "__".join(re.sub(r"[^\w.-]+", "_", part, flags=re.ASCII)[:40] for part in parts if part).lstrip(".-")
