@@ -57,6 +57,13 @@ COLUMNS = (
         meaning="Tokens in the prompts of all docs. A prompt counts once, however many choices follow it.",
         needs_selector=False,
     ),
+    Column(
+        field="docs_with_answer_in_shots",
+        csv_name="docs_with_answer_in_shots",
+        heading="Answer shown",
+        meaning="Docs with a shot whose answer is their own, and rare in the pool.",
+        hidden_if_zero=True,
+    ),
 )
 
 
