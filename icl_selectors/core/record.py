@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict
 from icl_selectors.errors import SelectorError
 
 FORMAT_VERSION = 1  # a new key with a default needs no new version
+VERSION_KEY = "icl_selectors_version"  # in the results file, beside lm_eval_version
 STOCK = "default"  # lm-eval's own sampler
 STOCK_SAMPLERS = (STOCK, "first_n")
 CONTAMINATION_REMEDY = (
@@ -26,6 +27,7 @@ class Record(BaseModel):
     reason: str | None = None  # why a task keeps stock prompts
     options: dict[str, Any] = {}
     given_options: dict[str, Any] = {}
+    default_options: list[str] = []  # those of the given ones that have the value they would have had anyway
     seed: int | None = None
     encoder_revision: str | None = None
     warnings: list[str] = []

@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Mapping
+from importlib.metadata import version
 from typing import Any
 
-from icl_selectors.core.record import STOCK, STOCK_SAMPLERS, Record
+from icl_selectors.core.record import STOCK, STOCK_SAMPLERS, VERSION_KEY, Record
 
 
 def write_records(results: dict[str, Any], records: Mapping[str, Record]) -> None:
     """The table and the loggers, Weights & Biases among them, read `n-shot` and `configs`."""
     results["fewshot_sampler"] = {name: record.stored() for name, record in records.items()}
+    results[VERSION_KEY] = version("icl-selectors")
     for name, record in records.items():
         config = results["configs"][name]
         shots = config["fewshot_config"] = dict(config.get("fewshot_config") or {})
