@@ -86,6 +86,7 @@ class ModelSource:
             dtype=torch.float32,
             output_loading_info=True,
             attn_implementation=None,  # fused attention where the model has it, and never a kernel that a config names
+            use_kernels=False,  # or `.train()` on CUDA would fetch code from the Hub, and raise offline
         )
         unused = ("pooler.",) if seq2seq else ("pooler.", "decoder.")
         if missing := sorted(key for key in report["missing_keys"] if not key.startswith(unused)):
@@ -106,7 +107,7 @@ class ModelSource:
 
     def tokenize(self, texts: Sequence[str], pairs: Sequence[str] | None = None) -> list[TokenIds]:
         """Token ids. A text longer than the window loses its middle, because its question is usually at the end."""
-        tokenizer, window = self.tokenizer(), _window(self)
+        tokenizer, window = self.tokenizer(), window_of(self)
         head = window // 4
         rows = tokenizer(
             list(texts),
@@ -152,7 +153,7 @@ def _tokenizer(source: ModelSource) -> Any:
 
 
 @functools.lru_cache(maxsize=16)
-def _window(source: ModelSource) -> int:
+def window_of(source: ModelSource) -> int:
     config = source.config()
     with source.loading():
         unused = unused_positions(config)
