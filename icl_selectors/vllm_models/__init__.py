@@ -16,4 +16,4 @@ def register() -> None:
             # By name, so that vLLM's layers are imported, and can fail to import, only when GPT-Neo is asked for.
             ModelRegistry.register_model(ARCHITECTURE, f"{__name__}.gpt_neo:{ARCHITECTURE}")
     except Exception as error:  # vLLM does not catch a plugin's errors: one here would stop every model.
-        logger.warning("GPT-Neo is unavailable: icl-selectors supports vLLM 0.32 to 0.35, and got %r", error)
+        logger.warning("GPT-Neo is unavailable: icl-selectors supports vLLM 0.32 to 0.36, and got %r", error)

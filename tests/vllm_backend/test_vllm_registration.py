@@ -17,7 +17,7 @@ def test_vllm_is_told_to_call_register():
 def test_a_vllm_without_the_registry_gets_a_warning_and_no_error(monkeypatch, caplog):
     monkeypatch.setitem(sys.modules, "vllm", None)
     register()
-    assert "supports vLLM 0.32 to 0.35" in caplog.text
+    assert "supports vLLM 0.32 to 0.36" in caplog.text
 
 
 @needs_vllm
