@@ -46,6 +46,10 @@ class Vectors:
                 self._resident[number] = block
         return block
 
+    def unload(self) -> None:
+        """Frees the device until a block is next used."""
+        self._resident.clear()
+
     def blocks(self) -> Iterator[tuple[int, Tensor]]:
         """Each block with the number of its first row."""
         for start in range(0, self._rows, BLOCK):

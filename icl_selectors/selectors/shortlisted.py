@@ -10,6 +10,7 @@ from icl_selectors.core.scorer import Request
 from icl_selectors.examples import Selection
 from icl_selectors.selection.options import Options, ScorerOptions
 from icl_selectors.selection.query import Query
+from icl_selectors.selection.rehearsal import postponed
 from icl_selectors.selectors.base import Banned
 from icl_selectors.selectors.knn import EmbedderOptions, KNNSelector
 
@@ -35,6 +36,11 @@ class ShortlistSelector(KNNSelector[ShortlistOptionsT]):
     def block_size(self) -> int:
         return DOCS_A_CALL
 
+    @property
+    def rehearses(self) -> bool:
+        """Whether the LM is an engine, which wants the requests of many blocks in one call."""
+        return getattr(self.scorer, "smallest_call", 1) > 1
+
     def stated_cost(self, queries: list[Query], k: int) -> str:
         """What a run says before it selects for these docs."""
         options = self.options
@@ -55,6 +61,12 @@ class ShortlistSelector(KNNSelector[ShortlistOptionsT]):
 
     def _rank(self, queries: list[Query], k: int, banned: Banned) -> list[Selection]:
         docs = list(zip(queries, super()._rank(queries, self._shortlist_size(k), banned), strict=True))
+
+        def joined() -> list[Request]:
+            return [request for query, nearest in docs for request in self._requests(query, nearest, k)]
+
+        if self.rehearses and postponed(self.scorer, joined, self.vectors):
+            return [nearest.without((), k) for _, nearest in docs]
         requests = [self._requests(query, nearest, k) for query, nearest in docs]
         scores = iter(self.loglikelihoods([request for own in requests for request in own]))
         return [
