@@ -1,11 +1,13 @@
 """The arguments that `fit`, `pick` and `analyze` share."""
 
 import argparse
+import functools
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from icl_selectors.core.pairs import parse_options
+from icl_selectors.core.pairs import model_arguments, parse_options
 from icl_selectors.errors import SelectorError
 
 if TYPE_CHECKING:
@@ -34,7 +36,7 @@ def add_selector_arguments(parser: argparse.ArgumentParser, sampler: str | None)
     scorer = parser.add_argument_group("the LM for selectors that need one, such as epr, as lm-eval takes it")
     scorer.add_argument("--model", default="hf", help="the back end (default: hf)")
     scorer.add_argument("--model_args", metavar="ARGS", help="such as pretrained=EleutherAI/gpt-neo-125m")
-    scorer.add_argument("--device", help="default: the best there is")
+    scorer.add_argument("--device", help="default: the best there is; the selector follows it to cuda:N")
 
 
 def add_size_arguments(parser: argparse.ArgumentParser) -> None:
@@ -66,6 +68,21 @@ def checked_options(args: argparse.Namespace) -> dict[str, Any]:
 
     make_selector(args.sampler, **(options := parse_options(args.sampler_args)))
     return options
+
+
+def on_the_models_card(run: Callable[[argparse.Namespace], None]) -> Callable[[argparse.Namespace], None]:
+    """`--device cuda:N` reaches the selector, also where no LM is named."""
+
+    @functools.wraps(run)
+    def run_there(args: argparse.Namespace) -> None:
+        if not (device := model_arguments(args.model_args).get("device", args.device)):
+            return run(args)  # which may not need torch
+        from icl_selectors.core.hardware import following
+
+        with following(device):
+            return run(args)
+
+    return run_there
 
 
 def scorer(args: argparse.Namespace) -> "Scorer | None":

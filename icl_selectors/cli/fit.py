@@ -17,6 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 @command_log()
+@common.on_the_models_card
 def run(args: argparse.Namespace) -> None:
     folder = args.output_path.expanduser().absolute()
     common.check_writable(folder)

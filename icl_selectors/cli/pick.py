@@ -31,6 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 @command_log()
+@common.on_the_models_card
 def run(args: argparse.Namespace) -> None:
     _check_pool(args)
     _check_questions(args)

@@ -1,25 +1,80 @@
 """Picks the device and the precision from the hardware."""
 
+import functools
 import gc
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 import torch
 
 from icl_selectors.core.precision import Precision
-from icl_selectors.errors import SelectorError, brief
+from icl_selectors.errors import SelectorError, brief, log
+
+_FORK_SAFE_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
+_models_card: ContextVar[int | None] = ContextVar("models_card", default=None)
+
+
+@contextmanager
+def following(device: object) -> Iterator[None]:
+    """Where the LM's `device` is cuda:N, `auto` and `cuda` mean that card too.
+
+    Any other device is not followed: a selector's shots depend on the kind of its device, but not on the number.
+    """
+    token = _models_card.set(_card_number(str(device)))
+    try:
+        yield
+    finally:
+        _models_card.reset(token)
+
+
+def keep_cuda_forkable() -> None:
+    """Has torch look for cards without the driver, for every library in this process. Importing vLLM does the same."""
+    os.environ[_FORK_SAFE_CHECK] = "1"
 
 
 def pick_device(name: str = "auto") -> torch.device:
-    if name in ("auto", "cuda") and torch.cuda.is_available():
-        return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
+    number = _card_number(name)
+    if (name in ("auto", "cuda") or number is not None) and (cards := _count_cards()):
+        if number is not None and number >= cards:
+            raise SelectorError(f"Cannot use device={name}: the last card is cuda:{cards - 1}.")
+        return torch.device("cuda", _default_card(cards) if number is None else number)
     if name == "auto":
         return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
     try:
         return torch.empty(0, device=name).device
     except (RuntimeError, AssertionError, ImportError) as error:
         raise SelectorError(f"Cannot use device={name} ({brief(error)}). Try device=auto or device=cpu.") from error
+
+
+def _card_number(name: str) -> int | None:
+    return int(found[1]) if (found := re.fullmatch(r"cuda:([0-9]+)", name)) else None
+
+
+def _count_cards() -> int:
+    """Once the driver has been asked, a forked child cannot use CUDA. vLLM forks unless torch has initialised it."""
+    if not torch.cuda.is_available():
+        return 0
+    if os.environ.get(_FORK_SAFE_CHECK) != "1":
+        torch.cuda.init()
+    return torch.cuda.device_count()
+
+
+def _default_card(cards: int) -> int:
+    """lm-eval's rule: each rank of a launch takes its own card, and a card that is not there means the first."""
+    if (number := _models_card.get()) is None or int(os.environ.get("WORLD_SIZE", 1)) > 1:
+        return int(os.environ.get("LOCAL_RANK", 0)) % cards
+    if number >= cards:
+        _say_card_is_missing(number)
+        return 0
+    return number
+
+
+@functools.cache
+def _say_card_is_missing(number: int) -> None:
+    log.warning(f"There is no cuda:{number} among the visible cards, so the selector takes cuda:0.")
 
 
 def pick_dtype(name: Precision, device: torch.device, *, overflows_float16: bool = False) -> torch.dtype:
@@ -29,7 +84,7 @@ def pick_dtype(name: Precision, device: torch.device, *, overflows_float16: bool
     if device.type == "cuda" and not overflows_float16:
         return torch.float16
     if device.type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
+        native = torch.cuda.get_device_capability(device) >= (8, 0)  # `is_bf16_supported` asks of the current card
     else:
         native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
     return torch.bfloat16 if native else torch.float32

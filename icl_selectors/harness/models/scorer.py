@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import Any
 
@@ -13,18 +14,17 @@ from icl_selectors.core.backends import fast_backend
 from icl_selectors.core.pairs import model_arguments
 from icl_selectors.core.scorer import Request, Scorer
 from icl_selectors.errors import SelectorError, brief
-from icl_selectors.harness.models import server
+from icl_selectors.harness.models import engines, server
 from icl_selectors.harness.models.model_identity import model_identity
 from icl_selectors.harness.patching import patches
 from icl_selectors.harness.protocols import LM
 
-ENGINES = ("vllm", "sglang", "trtllm")  # these keep the GPU until their process ends
 LAUNCHER_VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_", "GROUP_", "MASTER_", "TORCHELASTIC_", "ACCELERATE_")
 
 
 def named_scorer(name: str, device: str) -> Scorer:
-    """The scorer for the option `scorer=NAME`."""
-    return LMScorer("hf", {"pretrained": name}, str(hardware.pick_device(device)))
+    """The scorer for the option `scorer=NAME`. Like an encoder, it fetches no kernels from the Hub."""
+    return LMScorer("hf", {"pretrained": name}, str(hardware.pick_device(device)), use_kernels=False)
 
 
 def _scores(lm: LM, requests: Sequence[Request]) -> list[float]:
@@ -59,13 +59,14 @@ class LMScorer:
         model_args: str | Mapping[str, Any] | None = None,
         device: str | None = None,
         batch_size: int | str | None = None,
+        use_kernels: bool | None = None,
     ) -> None:
         self._model: str | LM = model
         self._arguments = model_arguments(model_args)
-        self._settings = {"device": device, "batch_size": batch_size}
+        self._settings = {"device": device, "batch_size": batch_size, "use_kernels": use_kernels}
         self._lm: LM | None = None
         self._process: subprocess.Popen[str] | None = None
-        self._is_engine = (model if isinstance(model, str) else type(model).__name__).lower().startswith(ENGINES)
+        self._is_engine = engines.is_engine(model)
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy loads the model for itself, if it ever needs scores."""
@@ -80,6 +81,14 @@ class LMScorer:
         if int(self._arguments.get("data_parallel_size", 1)) > 1:
             return 100_000  # Ray builds the engines anew for every call
         return 2048 if self._is_engine else 1
+
+    def selecting_beside(self) -> AbstractContextManager[None]:
+        """For a run that evaluates this model: the selector takes its card, and lets an engine start afterwards."""
+        if not isinstance(self._model, str):
+            return hardware.following(getattr(self._model, "device", None))
+        if self._is_engine:
+            engines.prepare_start()
+        return hardware.following(self._arguments.get("device", self._settings["device"]))
 
     def loglikelihoods(self, requests: Sequence[Request]) -> list[float]:
         return self.answers(requests)

@@ -53,14 +53,16 @@ def simple_evaluate(
     from icl_selectors.harness.models.scorer import LMScorer
     from icl_selectors.harness.run.plan import plan_run
 
-    plan = plan_run(
-        tasks=given["tasks"] if isinstance(given["tasks"], list) else [given["tasks"]],
-        task_manager=given["task_manager"],
-        fewshot_sampler=fewshot_sampler,
-        fewshot_sampler_args=fewshot_sampler_args,
-        scorer=LMScorer(given["model"], given["model_args"], given["device"], given["batch_size"]),
-        **{name: given[name] for name in PLANNED},
-    )
+    scorer = LMScorer(given["model"], given["model_args"], given["device"], given["batch_size"])
+    with scorer.selecting_beside():
+        plan = plan_run(
+            tasks=given["tasks"] if isinstance(given["tasks"], list) else [given["tasks"]],
+            task_manager=given["task_manager"],
+            fewshot_sampler=fewshot_sampler,
+            fewshot_sampler_args=fewshot_sampler_args,
+            scorer=scorer,
+            **{name: given[name] for name in PLANNED},
+        )
     return plan.evaluate(**given)
 
 
@@ -103,9 +105,10 @@ def _evaluate_with_shots(given: dict[str, Any], lm: LM, seed: int | None) -> Any
 
     given["samples"] = in_order(given["samples"])
     if (plan := given["task_dict"].get(compat.PLAN_KEY)) is None:  # the caller loaded the tasks and the model
-        tasks = compat.flat_tasks(given["task_dict"])
-        request = RunSettings(None, {}, LMScorer(lm), None, given["limit"], given["samples"], seed)
-        plan = Plan(given["task_dict"], *select_for(tasks, request, Sources(None, {"tasks": tasks})))
+        tasks, scorer = compat.flat_tasks(given["task_dict"]), LMScorer(lm)
+        request = RunSettings(None, {}, scorer, None, given["limit"], given["samples"], seed)
+        with scorer.selecting_beside():
+            plan = Plan(given["task_dict"], *select_for(tasks, request, Sources(None, {"tasks": tasks})))
     server.adopt_length_limit(lm, plan.model_args)
     settings = {
         "system_instruction": given["system_instruction"],
