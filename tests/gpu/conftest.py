@@ -1,4 +1,7 @@
-"""Everything here runs on CUDA and skips without it. Nothing is downloaded: models and tokenizers are built."""
+"""Everything here runs on CUDA or, with no card, on a simulated device. Models and tokenizers are built."""
+
+import socket
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -7,12 +10,28 @@ from tokenizers import ByteLevelBPETokenizer, processors
 
 from icl_selectors import selector_names
 
+from . import simulated
 
-@pytest.fixture(scope="session", autouse=True)
-def cuda():
-    if not torch.cuda.is_available():
-        pytest.skip("there is no CUDA device")
-    return "cuda"
+
+@pytest.fixture(autouse=True)
+def card():
+    with simulated.as_the_card() if simulated.IN_USE else nullcontext("cuda") as name:
+        yield name
+
+
+@pytest.fixture(autouse=True)
+def nothing_is_fetched(monkeypatch):
+    """Transformers fetches kernels only for a real card, so the wish for them counts too."""
+    attempts = []
+
+    def refuse(*arguments, **_):
+        attempts.append(arguments)
+        raise OSError("These tests are offline.")
+
+    monkeypatch.setattr(socket, "getaddrinfo", refuse)
+    monkeypatch.setattr("transformers.modeling_utils.kernelize", refuse)
+    yield
+    assert not attempts
 
 
 @pytest.fixture(scope="session")
@@ -50,5 +69,6 @@ def each_built_selector(request, built):
 
     encoder = built["t5" if request.param == "t5" else "bert"]
     quick = {"encoder": encoder, "scorer": built["lm"], "epochs": 1, "anchors": 8, "candidates": 8, "subset_size": 2}
+    quick |= {"rounds": 1, "subsets": 4, "sets": 2}
     known = selector_class(request.param).options_type.model_fields
     return request.param, {name: value for name, value in quick.items() if name in known}

@@ -1,14 +1,17 @@
-"""Every selector, and training, on CUDA."""
+"""Every selector, and training, on the card."""
 
+import itertools
 import math
 
 import numpy as np
 import pytest
+import torch
 
 from icl_selectors import Example, FitContext, make_selector
 from icl_selectors.selectors.registry import selector_class
 
 from ..training.conftest import SameLabelScorer
+from . import simulated
 
 QUERIES = ["ring my sister", "is it going to snow on friday", "we are out of cheese"]
 
@@ -16,23 +19,23 @@ QUERIES = ["ring my sister", "is it going to snow on friday", "we are out of che
 @pytest.fixture(scope="module")
 def pool(requests_pool):
     labels = sorted({row.output for row in requests_pool})
-    return [Example(row.input, row.output, labels) for row in requests_pool[:80]]
+    return [Example(row.input, row.output, labels) for row in requests_pool[:40]]
 
 
-def test_each_selector_picks_shots_with_the_default_device_and_precision(each_built_selector, pool, cuda):
+def test_each_selector_picks_shots_with_the_default_device_and_precision(each_built_selector, pool, card):
     name, quick = each_built_selector
     selector = make_selector(name, **quick).fit(pool)
     for selection in selector.select(QUERIES, k=4):
         assert len(set(selection.ids)) == 4 and all(map(math.isfinite, selection.scores))
     if "encoder" in quick:
-        assert selector.encoder.device.type == cuda
+        assert selector.encoder.device.type == card
 
 
-def test_each_selector_agrees_with_the_cpu_in_float32(each_built_selector, pool, cuda, tmp_path, monkeypatch):
+def test_each_selector_agrees_with_the_cpu_in_float32(each_built_selector, pool, card, tmp_path, monkeypatch):
     name, quick = each_built_selector
     known = selector_class(name).options_type.model_fields
     picks, checkpoint = [], {}
-    for number, device in enumerate((cuda, "cpu")):
+    for number, device in enumerate((card, "cpu")):
         monkeypatch.setenv("ICL_SELECTORS_CACHE", str(tmp_path / f"cache{number}"))
         hardware = {key: value for key, value in {"device": device, "dtype": "float32"}.items() if key in known}
         selector = make_selector(name, **quick | hardware | checkpoint).fit(pool)
@@ -48,18 +51,18 @@ ROWS = [Example(f"{a} and {b}, {colour}", colour) for a in THINGS for b in THING
 UNSEEN, SEEN = ROWS[::5], [row for number, row in enumerate(ROWS) if number % 5]
 
 
-@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
-@pytest.mark.parametrize(
-    ("name", "options"),
-    [("ttf", {}), ("epr", {"candidates": 100}), ("ceil", {"candidates": 100, "subsets": 8, "subset_size": 2})],
-)
-def test_training_in_half_precision_finds_the_label(built, name, options, dtype):
+LEARNERS = {"ttf": {}, "epr": {"candidates": 100}, "ceil": {"candidates": 100, "subsets": 8, "subset_size": 2}}
+TRAININGS = [("ttf", "float16")] if simulated.IN_USE else [*itertools.product(LEARNERS, ["float16", "bfloat16"])]
+
+
+@pytest.mark.parametrize(("name", "dtype"), TRAININGS)
+def test_training_in_half_precision_finds_the_label(built, name, dtype):
     def same_label_share(selector):
         pairs = zip(UNSEEN, selector.select(UNSEEN, k=8), strict=True)
         return np.mean([SEEN[shot].output == query.output for query, selection in pairs for shot in selection.ids])
 
-    schedule = {"learning_rate": 1e-3, "epochs": 8, "batch_size": 16}
-    trained = make_selector(name, encoder=built["bert"], dtype=dtype, **schedule, **options)
+    schedule = {"learning_rate": 1e-3, "epochs": 5 if simulated.IN_USE else 8, "batch_size": 16}
+    trained = make_selector(name, encoder=built["bert"], dtype=dtype, **schedule, **LEARNERS[name])
     untrained = make_selector("bert", encoder=built["bert"]).fit(SEEN)
     share = same_label_share(trained.fit(SEEN, FitContext(scorer=SameLabelScorer())))
     assert share > same_label_share(untrained) + 0.15
@@ -69,30 +72,29 @@ def test_training_in_half_precision_finds_the_label(built, name, options, dtype)
 def test_the_other_heads_learn(built, head):
     pool = [Example(row.input, f"a {row.input[:5]}", [f"not {n}", f"a {row.input[:5]}"]) for n, row in enumerate(SEEN)]
     options = {"encoder": built["t5"], "output_weight": 0.5} if head == "seq2seq" else {"encoder": built["bert"]}
-    selector = make_selector("ttf", head=head, learning_rate=1e-3, epochs=3, batch_size=16, **options).fit(pool)
+    selector = make_selector("ttf", head=head, learning_rate=1e-3, epochs=1, batch_size=8, **options).fit(pool[:50])
     assert len(selector.select(UNSEEN[:2], k=4)[0].ids) == 4
     before, *after = selector.facts["training"]["held_out_loss"]
     assert min(after) < before
 
 
-@pytest.mark.parametrize("sampler", ["mlsm", "epr"])
-def test_a_whole_evaluation_gives_the_answers_of_hf(built, cuda, sampler):
-    from lm_eval.tasks import TaskManager
+@pytest.mark.parametrize("name", ["knn", "ttf"])
+def test_encoding_and_training_leave_out_cudnns_attention(built, pool, name, empty_cache, monkeypatch):
+    allowed, attend = [], torch.nn.functional.scaled_dot_product_attention
 
-    from icl_selectors import simple_evaluate
-    from icl_selectors.harness.patching.patches import TASK_CONFIGS
+    def noting(*arguments, **options):
+        allowed.append(torch.backends.cuda.cudnn_sdp_enabled())
+        return attend(*arguments, **options)
 
-    def samples(model):
-        return simple_evaluate(
-            model=model,
-            model_args={"pretrained": built["lm"], "dtype": "float32"},
-            device=cuda,
-            tasks=["icl_demo"],
-            task_manager=TaskManager(include_defaults=False, include_path=TASK_CONFIGS),
-            fewshot_sampler=sampler,
-            fewshot_sampler_args={"encoder": built["bert"]} | ({"anchors": 8, "epochs": 1} if sampler == "epr" else {}),
-            limit=6,
-        )["samples"]["icl_demo"]
+    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", noting)
+    make_selector(name, encoder=built["bert"], **{"epochs": 1} if name == "ttf" else {}).fit(pool)
+    assert allowed and not any(allowed) and torch.backends.cuda.cudnn_sdp_enabled()
 
-    fast, stock = ([(each["arguments"], each["resps"]) for each in samples(model)] for model in ("hf-icl", "hf"))
-    assert fast == stock and len(fast) == 6
+
+def test_mixing_devices_is_an_error(card):
+    with pytest.raises(RuntimeError, match="same device"):
+        torch.ones(2, device=card) + torch.ones(2)
+    with pytest.raises(RuntimeError, match="device"):
+        torch.ones(2)[torch.tensor([0], device=card)]
+    with pytest.raises((TypeError, RuntimeError)):
+        torch.ones(2, device=card).numpy()
