@@ -8,8 +8,8 @@ from pathlib import Path
 from icl_selectors.harness.patching.logs import command_log
 
 _NAMING = (
-    "A COLUMN is a name, a number from 1 (in a CSV file with no header), or a path into nested values such as "
-    "messages.0.content. Where a JSON file holds several lists, name one as FILE#KEY."
+    "A COLUMN is a name, a number from 1 (in a CSV file with no header, or JSON rows that are lists), or a path into "
+    "nested values such as messages.0.content. Where a JSON file holds several lists, name one as FILE#KEY."
 )
 
 

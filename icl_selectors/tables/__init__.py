@@ -6,12 +6,12 @@ from typing import Any
 
 from icl_selectors.errors import SelectorError
 from icl_selectors.examples import Example
-from icl_selectors.tables.files import opened, split_path
+from icl_selectors.tables.files import has_more_rows, opened, split_path
 from icl_selectors.tables.names import column_key, position_of
 from icl_selectors.tables.questions import read_questions
 from icl_selectors.tables.values import plain, tidy
 
-__all__ = ["read_columns", "read_examples", "read_rows", "split_path"]
+__all__ = ["has_more_rows", "read_columns", "read_examples", "read_rows", "split_path"]
 
 
 def read_examples(path: Path, input_columns: Sequence[str], output_column: str | None) -> list[Example]:

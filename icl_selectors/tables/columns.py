@@ -61,7 +61,7 @@ class Column:
 def _by_number(table: Table, name: str, typed: str) -> dict[Layout, int | None]:
     """Numbers count along the first header. Below a later one, the column is found by its name."""
     first = table.layouts[0]
-    if not table.delimited:
+    if not table.is_numbered:
         raise unknown_name("column", typed, table.names)
     if not is_number(name):
         hint = "If the file has no header, give the columns by number, from 1."

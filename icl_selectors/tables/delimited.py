@@ -8,7 +8,7 @@ from typing import Literal
 from icl_selectors.errors import SelectorError
 from icl_selectors.tables.headers import SEPARATORS, find_start, is_another_header
 from icl_selectors.tables.names import column_key
-from icl_selectors.tables.table import Layout, Table
+from icl_selectors.tables.table import Layout, Table, numbered
 
 NumberedRows = list[tuple[int, list[str]]]
 
@@ -23,7 +23,7 @@ def delimited_table(text: str, part: str, columns: Sequence[str]) -> Table:
     if has_header:
         sections = _sections(rows, columns, table.notes)
     else:
-        sections = [(tuple(str(number + 1) for number in range(len(rows[0][1]))), rows)]
+        sections = [(numbered(len(rows[0][1])), rows)]
         if not part:
             table.notes.append(
                 f"columns are given by number, so the first line, {lines[start].strip()!r:.60}, is read as a row. "

@@ -12,6 +12,7 @@ from icl_selectors.tables.names import column_key, first_reading, is_number, rea
 SEPARATORS = {",": "comma", ";": "semicolon", "\t": "tab", "|": "bar"}
 MAX_TITLE_LINES = 50
 _SAMPLE_ROWS = 200
+LINES_TO_START = 1000  # are enough for `find_start`
 
 
 class Start(NamedTuple):

@@ -7,8 +7,8 @@ from typing import Any
 
 from icl_selectors.errors import SelectorError
 from icl_selectors.tables.names import first_reading, is_number, position_of, unknown_name
-from icl_selectors.tables.table import Layout, Table
-from icl_selectors.tables.values import DECODER, as_json
+from icl_selectors.tables.table import Layout, Table, numbered
+from icl_selectors.tables.values import DECODER, as_json, as_text, is_text
 
 _SPACE = re.compile(r"[\s\ufeff]*")
 
@@ -20,11 +20,30 @@ def json_table(text: str, part: str, columns: Sequence[str]) -> Table:
         records = [record for value in values for record in _records([_inside(value, part)], part, columns)]
     else:
         records = _records(values, part, columns)
+    if records and isinstance(records[0], list):
+        return _by_position(records, columns)
     layouts: dict[Layout, Layout] = {}  # rows share one copy
     for number, record in enumerate(records, 1):
         if not isinstance(record, dict):
             raise SelectorError(f'record {number} is {as_json(record):.60}, not an object such as {{"name": "value"}}.')
     return Table([(layouts.setdefault(tuple(record), tuple(record)), list(record.values())) for record in records])
+
+
+def _by_position(records: list[Any], columns: Sequence[str]) -> Table:
+    """Rows that are lists. As in a CSV file, the first is the header if it holds the names that are asked for."""
+    first = records[0]
+    for number, record in enumerate(records, 1):
+        if record != [] and (not isinstance(record, list) or len(record) != len(first)):
+            raise SelectorError(f"record 1 is a list of {len(first)}, but record {number} is {as_json(record):.60}.")
+    records = [record for record in records if record]
+    header = tuple(map(as_text, first))
+    names = [column for column in columns if not is_number(column.partition(".")[0])]
+    if not columns or any(first_reading(header, name) for name in names):
+        return Table([(header, record) for record in records[1:] if record != first])
+    layout = numbered(len(first))
+    note = f"columns are given by number, so the first record, {as_json(first):.60}, is read as a row."
+    notes = [f"{note} If it is a header, give the columns by name."] if all(map(is_text, first)) and not names else []
+    return Table([(layout, record) for record in records], has_header=False, notes=notes)
 
 
 def _json_values(text: str) -> Iterator[Any]:
@@ -57,8 +76,11 @@ def _records(values: list[Any], part: str, columns: Sequence[str]) -> list[Any]:
         return values
     if isinstance(whole, list):
         return whole
-    lists = [key for key, inner in whole.items() if isinstance(inner, list) and inner and isinstance(inner[0], dict)]
+    if _is_split(whole):
+        return [dict(zip(map(as_text, whole["columns"]), row, strict=True)) for row in whole["data"]]
+    lists = _lists_of(dict, whole)
     if not _has_columns(whole, columns, lists):  # {"data": [...]}, or records by their id
+        lists = lists or _lists_of(list, whole)
         if len(lists) > 1:
             raise SelectorError(
                 f"it holds several lists of records ({', '.join(lists):.200}). Name one after the file's name, "
@@ -74,6 +96,17 @@ def _records(values: list[Any], part: str, columns: Sequence[str]) -> list[Any]:
     if any(other != rows for other in others):
         raise SelectorError("its columns do not all have the same rows.")
     return [{name: inner[row] for name, inner in by_column.items()} for row in rows]
+
+
+def _lists_of(kind: type, whole: dict[str, Any]) -> list[str]:
+    return [key for key, inner in whole.items() if isinstance(inner, list) and inner and isinstance(inner[0], kind)]
+
+
+def _is_split(whole: dict[str, Any]) -> bool:
+    """As pandas writes a table with `orient="split"`."""
+    if whole.keys() - {"index"} != {"columns", "data"} or not all(isinstance(one, list) for one in whole.values()):
+        return False
+    return all(isinstance(row, list) and len(row) == len(whole["columns"]) for row in whole["data"])
 
 
 def _has_columns(whole: dict[str, Any], columns: Sequence[str], lists: Sequence[str]) -> bool:

@@ -11,14 +11,23 @@ Layout = tuple[str, ...]  # the names of a row's values
 Row = tuple[Layout, Sequence[Any]]
 
 
+def numbered(width: int) -> Layout:
+    """Of rows that have no header."""
+    return tuple(str(number + 1) for number in range(width))
+
+
 @dataclass
 class Table:
     """Each row has its own layout, since files that were put together may order or spell their columns differently."""
 
     rows: list[Row]
-    delimited: bool = False  # only then do columns have numbers
+    delimited: bool = False  # then every value is text
     has_header: bool = True
     notes: list[str] = field(default_factory=list)  # what the user should know about how it was read
+
+    @property
+    def is_numbered(self) -> bool:
+        return self.delimited or not self.has_header
 
     @cached_property
     def layouts(self) -> list[Layout]:

@@ -3,6 +3,7 @@
 import ast
 import json
 import math
+import re
 import unicodedata
 from contextlib import suppress
 from typing import Any
@@ -18,6 +19,7 @@ class Number(str):
 DECODER = json.JSONDecoder(
     parse_int=Number, parse_float=Number, parse_constant=lambda name: None if name == "NaN" else Number(name)
 )
+_QUOTED = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
 
 
 def is_text(value: object) -> bool:
@@ -61,8 +63,8 @@ def unpacked(text: str) -> Any:
     with suppress(ValueError):
         return DECODER.decode(text)
     with suppress(ValueError, SyntaxError, TypeError, MemoryError):
-        if repr(value := ast.literal_eval(text)) == text:  # or NumPy's ['a' 'b'] would pass for ['ab']
-            return value
+        if not re.search(r"'\s*'", _QUOTED.sub("'", text)):  # or NumPy's ['a' 'b'] would pass for ['ab']
+            return ast.literal_eval(text)
     raise SelectorError(f'{text!r:.60} starts like a list or an object, but is not JSON such as ["a", "b"].')
 
 

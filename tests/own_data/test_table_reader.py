@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 
 from icl_selectors import Example, SelectorError
-from icl_selectors.tables import read_columns, read_examples, read_rows
+from icl_selectors.tables import has_more_rows, read_columns, read_examples, read_rows
 
 CLEAN = 'id,question,answer\n1,"Zoë, where?",007\n2,"two\n  lines",NA\n3,"a ""b""",1.50\n'
 EXPECTED = [Example("Zoë, where?", "007"), Example("two\n  lines", "NA"), Example('a "b"', "1.50")]
@@ -52,6 +52,13 @@ SAME = {
     "wrapped.json": json.dumps({"version": 1, "data": RECORDS}),
     "splits.json#Train": json.dumps({"test": RECORDS[:1], "train": RECORDS}),
     "deep.json#data.v1.0": json.dumps({"data": {"v1.0": RECORDS, "v2": []}}),
+    "lists.json": json.dumps([list(RECORDS[0]), *(list(record.values()) for record in RECORDS)]),
+    "split.json": json.dumps({"columns": list(RECORDS[0]), "data": [list(record.values()) for record in RECORDS]}),
+    "bare": CLEAN,
+    "bare_tabs_v1.0": separated_by("\t"),
+    "bare_lines": "\ufeff" + JSON_LINES,
+    "bare_array": json.dumps(RECORDS, indent=2),
+    "bare_packed": gzip.compress(CLEAN.encode()),
     "by_id.json": json.dumps(dict(enumerate(RECORDS))),
     "columns.json": json.dumps({name: dict(enumerate(row[name] for row in RECORDS)) for name in RECORDS[0]}),
 }
@@ -94,6 +101,37 @@ def test_columns_by_number(read, name, warnings_logged):
     assert "is read as a row" in warnings_logged[0]
 
 
+@pytest.mark.parametrize("name", ["a.json", "a.jsonl", "wrapped.json", "a"])
+def test_json_rows_that_are_lists_are_read_by_position(read, name):
+    rows = [[number, row.input, row.output] for number, row in enumerate(EXPECTED)]
+    whole = json.dumps({"rows": rows} if name == "wrapped.json" else rows)
+    content = whole if name.endswith(".json") else "\n".join(map(json.dumps, rows))
+    assert read(name, content, ["2"], "3") == EXPECTED
+
+
+def test_lists_take_paths_and_may_start_with_a_header(read, warnings_logged):
+    chats = '[{"content": "hi"}, {"content": "hello"}]\n' * 2
+    assert read("a.jsonl", chats, ["1.content"], "2.content") == [Example("hi", "hello")] * 2 and not warnings_logged
+    assert read("a.json", SAME["lists.json"], ["1"], "2")[1:] == EXPECTED
+    assert "is read as a row" in warnings_logged[0]
+
+
+def test_a_file_with_no_extension_may_be_parquet_or_start_with_a_bracket(read, tmp_path):
+    import pyarrow as pa
+    from pyarrow import parquet
+
+    parquet.write_table(pa.Table.from_pylist(RECORDS), tmp_path / "rows")
+    assert read_examples(tmp_path / "rows", ["question"], "answer") == EXPECTED
+    assert read("posts", "[deleted]\tspam\n", ["1"], "2") == [Example("[deleted]", "spam")]
+
+
+@pytest.mark.parametrize("name", ["clean.csv", "blank.csv", "title.csv", "lines.jsonl.gz", "array.json", "bare"])
+def test_rows_are_counted_as_they_are_read(read, tmp_path, name, monkeypatch):
+    monkeypatch.setattr("icl_selectors.tables.counting._CHUNK", 90)
+    read(name, SAME[name])
+    assert [has_more_rows(tmp_path / name, most, ["question", "answer"]) for most in (2, 3)] == [True, False]
+
+
 def test_a_first_line_of_numbers(read):
     assert read("pandas.csv", "0,1,2\na,b,c\n", ["1"], "2") == [Example("b", "c")]
     assert read("years.csv", "id,2019,2020\na,b,c\n", ["2019"], "2020") == [Example("b", "c")]
@@ -121,6 +159,9 @@ def test_names_may_hold_line_breaks_dots_and_signs(read, tmp_path):
         ("a.csv", "a;1,5\nb;2,5\n", "1", "by commas or by semicolons"),
         ("a.csv", "a,b\nc,d\ne,f,g\n", "1", "first row has 2 columns, but line 3 has 3"),
         ("a.csv", "x\n['a' 'b']\n", "x.*", "is not JSON"),
+        ("a.json", '[["a", "b"]]', "0", "numbered from 1 to 2"),
+        ("a.json", '[["a", "b"]]', "text", "give the columns by number"),
+        ("a.json", '[["a", "b"], ["c"]]', "1", "list of 2, but record 2 is"),
         ("a.csv#train", "x\na\n", "x", "#header or #noheader"),
         ("a.json#tran", '{"train": []}', "x", "Did you mean 'train'"),
         ("a.jsonl", '{"turns": [{"content": "a"}]}', "turns.0.contnt", "Did you mean 'content'"),

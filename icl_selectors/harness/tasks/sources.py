@@ -1,5 +1,6 @@
 """Finds the rows that `pool=` names: a split, another task's split, or a file."""
 
+import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +14,7 @@ from icl_selectors.errors import SelectorError, UnsuitableTaskError, brief
 from icl_selectors.harness.patching import compat
 from icl_selectors.harness.protocols import Doc, Task, TaskManager
 from icl_selectors.harness.tasks.manager import task_manager
-from icl_selectors.harness.tasks.pool_files import file_rows
+from icl_selectors.harness.tasks.pool_files import column_types, file_rows
 from icl_selectors.harness.tasks.splits import pool_split, splits_of, stock_pool
 
 
@@ -44,20 +45,21 @@ class Sources:
         self._members: dict[str, list[Task]] = {}
         self._read: dict[Hashable, Source] = {}
 
-    def named(self, pool: str, task: Task) -> list[Source]:
+    def named(self, pool: str, task: Task, pool_size: int | None = None) -> list[Source]:
         parts = [pool] if Path(pool).is_file() else [part.strip() for part in pool.split("+")]
         if not all(parts):
             raise SelectorError(f"pool={pool} has an empty part. Write SPLIT, TASK:SPLIT or FILE, joined by +.")
-        return list(dict.fromkeys(source for part in parts for source in self._part(part, task)))
+        return list(dict.fromkeys(source for part in parts for source in self._part(part, task, pool_size)))
 
-    def _part(self, part: str, task: Task) -> list[Source]:
+    def _part(self, part: str, task: Task, pool_size: int | None) -> list[Source]:
         if part in splits_of(task):
             return [self._split(task, part)]
         owner, _, split = part.rpartition(":")
         file = _beside_definition(part, task)
         if file.is_file() or (file.suffix and not owner):
-            key = (file, code_key(task.fewshot_cfg.process_docs), tuple(task.features))
-            return [self._once(key, lambda: Source(part, task, None, dict(enumerate(file_rows(file, task))), False))]
+            key = (file, code_key(task.fewshot_cfg.process_docs), tuple(task.features), repr(column_types(task)))
+            rows = functools.partial(file_rows, file, task, pool_size)
+            return [self._once(key, lambda: Source(part, task, None, dict(enumerate(rows())), False))]
         return [self._split(member, split) for member in (self._tasks_of(owner) if owner else [task])]
 
     def _split(self, task: Task, split: str) -> Source:
