@@ -14,7 +14,8 @@ from icl_selectors.core.precision import Precision
 from icl_selectors.encoding import forward
 from icl_selectors.encoding.architectures import encoder_config
 from icl_selectors.encoding.blocks import Part, StoredBlocks
-from icl_selectors.encoding.models import ModelSource, mean_over_tokens
+from icl_selectors.encoding.lengths import length_warnings
+from icl_selectors.encoding.models import ModelSource, _window, mean_over_tokens
 from icl_selectors.encoding.vectors import TokenVectors, Vectors
 from icl_selectors.encoding.warnings import encoder_warnings
 from icl_selectors.errors import SelectorError
@@ -55,7 +56,16 @@ class Encoder:
         return TokenVectors(partial(stored.read, ("tokens", layer)))
 
     def warnings(self, texts: Sequence[str]) -> list[str]:
-        """What a user should know before trusting the vectors of these texts."""
+        """What a user should know before trusting the vectors of these pool rows."""
+        return [*self._model_warnings(texts), *self.length_warnings(texts, "pool rows")]
+
+    def length_warnings(self, texts: Sequence[str], what: str) -> list[str]:
+        source = self.source
+        window = cache.remember(cache.digest("window", source.revision), lambda: _window(source))
+        fate = f"so the encoder {source.name} leaves out their middle"
+        return length_warnings(texts, what, fate, window, source.tokenizer, source.revision)
+
+    def _model_warnings(self, texts: Sequence[str]) -> list[str]:
         return encoder_warnings(self.source, texts)
 
     def _compute(self, texts: list[str], parts: Sequence[Part], progress: tqdm) -> dict[Part, dict[str, Tensor]]:

@@ -1,6 +1,6 @@
 """Loads and runs a model through sentence-transformers, which reads all that its makers declare."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -13,6 +13,7 @@ from icl_selectors import cache
 from icl_selectors.cache.store import file_hash
 from icl_selectors.core import hardware
 from icl_selectors.encoding import forward
+from icl_selectors.encoding.lengths import length_warnings
 from icl_selectors.encoding.models import ModelSource
 from icl_selectors.errors import SelectorError
 
@@ -44,6 +45,18 @@ class SentenceModel:
 
     def loaded(self) -> Any:
         return _loaded(self)
+
+    def window(self, role: str = "") -> int | None:
+        """The most tokens that it reads. A table of static word vectors has no limit."""
+
+        def look_up() -> int | None:
+            tokens = getattr(self.loaded()[0], f"{role}_length", None) or self.loaded().max_seq_length
+            return int(tokens) if tokens and tokens < 2**31 else None
+
+        return cache.remember(cache.digest("window", self.identity, role), look_up)
+
+    def length_warnings(self, texts: Sequence[str], what: str, fate: str, tokens: int) -> list[str]:
+        return length_warnings(texts, what, fate, tokens, lambda: self.loaded().tokenizer, self.identity)
 
     def run(self, method: Callable[..., Tensor], inputs: list[Any], **arguments: object) -> Tensor:
         """One of the loaded model's methods, in smaller batches if memory runs out."""

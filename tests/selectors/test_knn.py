@@ -49,7 +49,13 @@ def test_gives_the_librarys_scores_and_no_pooling_warning(declaring, pool, measu
     model, folder = declaring(prompts=PROMPTS, similarity_fn_name=measure)
     expected = model.similarity(model.encode_query(QUERIES), model.encode_document([row.input for row in pool]))
     assert_scores(KNNSelector(encoder=folder, device="cpu").fit(pool), expected)
-    assert warnings_logged == []
+    assert all("leaves out their end" in warning for warning in warnings_logged)
+
+
+def test_rows_get_a_declared_passage_prompt(declaring, pool):
+    model, folder = declaring(prompts={"query": "find: ", "passage": "row: "})
+    sides = model.encode(QUERIES, prompt="find: "), model.encode([row.input for row in pool], prompt="row: ")
+    assert_scores(KNNSelector(encoder=folder, device="cpu").fit(pool), model.similarity(*sides))
 
 
 @pytest.mark.parametrize(
