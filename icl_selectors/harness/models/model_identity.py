@@ -10,6 +10,7 @@ from icl_selectors.core.backends import stock_backend, without_speed
 from icl_selectors.core.pairs import model_arguments
 from icl_selectors.core.secrets import without_secrets
 from icl_selectors.encoding.revisions import revision_of
+from icl_selectors.harness.models import gguf
 
 SAMPLE_TEXT = "Two tokenizers rarely agree:\n\t12,345 naïve_words() 語"
 
@@ -21,7 +22,9 @@ def model_identity(model: object, model_args: str | Mapping[str, Any] | None) ->
     given = model_arguments(model_args)
     arguments = without_speed(without_secrets(given))
     identity: dict[str, object] = {"model": stock_backend(model), "model_args": arguments}
-    if "base_url" not in given:
+    if model in gguf.NAMES and given.get("base_url"):
+        identity["served"] = gguf.served_model(given["base_url"], SAMPLE_TEXT)
+    elif "base_url" not in given:
         for name in ("pretrained", "peft", "delta", "lora_local_path"):
             if isinstance(given.get(name), str):
                 identity[f"{name}_revision"] = _revision(name, given)
@@ -47,7 +50,7 @@ def _instance_identity(lm: Any) -> dict[str, object]:
         reading = {"max_length": lm.max_length, "tokens": cache.digest(lm.tok_encode(SAMPLE_TEXT))}
         return {"model": lm.model.name_or_path, "weights": _weights_digest(lm.model), **reading}
     if hasattr(lm, "base_url"):
-        return model_identity(type(lm).__name__, {"model": lm.model, "base_url": lm.base_url})
+        return model_identity(type(lm).__name__, {"model": getattr(lm, "model", None), "base_url": lm.base_url})
     if isinstance(getattr(lm, "model_args", None), dict):
         given = {name: value for name, value in lm.model_args.items() if name not in getattr(lm, "added_arguments", ())}
         return model_identity(type(lm).__name__, {**given, "pretrained": given.get("model")})

@@ -1,6 +1,6 @@
 """The server behind one of lm-eval's API back ends: its length limit, its count of tokens and its failures."""
 
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Literal, Protocol, TypeGuard
 from urllib.parse import urlsplit
@@ -108,15 +108,17 @@ def _reported_length(lm: Client) -> int | None:
     return length - SGLANG_MARGIN if length and sglang else length
 
 
-def adopt_length_limit(lm: LM, model_args: Container[str] = ()) -> None:
+def adopt_length_limit(lm: Any, model_args: Mapping[str, Any] | None = None) -> None:
     """Replace the back end's guess with the limit of its server or engine. A smaller limit from the user stands."""
     if "SGLangLM" in kinds_of(lm):
         adopt_sglang_limit(lm)
-    if not is_client(lm) or "known_length" in vars(lm):
+    if not (is_client(lm) or "GGUFLM" in kinds_of(lm)) or "known_length" in vars(lm):
         return
-    own = lm.max_length + 1  # it keeps one token back
-    given = own if "max_length" in model_args or own != HARNESS_DEFAULT else None
-    lm.known_length = min(filter(None, [given, _reported_length(lm)]), default=None)
+    own = lm.max_length + is_client(lm)  # which keeps one token back
+    # The arguments come first, because the Azure back end discards them.
+    given = int((model_args or {}).get("max_length") or 0) or (own if own != HARNESS_DEFAULT else None)
+    reported = _reported_length(lm) if is_client(lm) else None
+    lm.known_length = min(filter(None, [given, reported]), default=None)
     if lm.known_length:
         lm.max_length = lm.known_length - 1
         log.info(f"Requests to the server are kept within {lm.known_length} tokens.")

@@ -38,7 +38,8 @@ class Budget:
             # Without a known length, lm-eval's guess binds only where lm-eval would cut the prompt to it.
             sends_whole = self._generates and not lm.tokenized_requests
             return lm.max_length if lm.known_length or (self._counter.has_tokenizer and not sends_whole) else None
-        length = getattr(lm, "max_length", None) if self._counter.has_tokenizer else None
+        is_known = self._counter.has_tokenizer or getattr(lm, "known_length", None)
+        length = getattr(lm, "max_length", None) if is_known else None
         return length - 1 if length and "VLLM" in server.kinds_of(lm) else length  # vLLM generates a token to score
 
     def fits(self, requests: Sequence[Instance], in_place_of_gold: str | None = None) -> bool:
