@@ -95,15 +95,17 @@ def read_ballot(sample: Mapping[str, Any], answer: Answer) -> Ballot | None:
     ballot = Ballot(right=bool(details["vote_correct"]))
     if details["vote"] is None:
         return ballot
-    vote = details["vote"].strip()
+    whole = details["vote"].strip()
+    vote = details.get("vote_filtered", whole)
     if answer.choices:
         choice = _as_choice(vote, answer.choices)
         ballot.cast = choice is not None
         ballot.copied, ballot.copied_by_length = answer.text == choice, answer.text_by_length == choice
     else:
         texts = [answer.text, *(tries[0] for tries in sample.get("resps", ()))]  # after the filter, and before it
+        copied = vote == answer.text.strip() or whole in map(_stripped, texts)
         ballot.cast = True
-        ballot.copied = ballot.copied_by_length = vote in map(_stripped, texts) if answer.generated else None
+        ballot.copied = ballot.copied_by_length = copied if answer.generated else None
     if letter := _LETTER.fullmatch(vote):
         # From the last shot on, so that a long prompt's other questions play no part.
         start = answer.prompt.rfind(details["inputs"][-1]) if details["inputs"] else 0
