@@ -15,7 +15,7 @@ from icl_selectors.encoding import forward
 from icl_selectors.encoding.architectures import encoder_config
 from icl_selectors.encoding.blocks import Part, StoredBlocks
 from icl_selectors.encoding.lengths import length_warnings
-from icl_selectors.encoding.models import ModelSource, _window, mean_over_tokens
+from icl_selectors.encoding.models import ModelSource, mean_over_tokens, window_of
 from icl_selectors.encoding.vectors import TokenVectors, Vectors
 from icl_selectors.encoding.warnings import encoder_warnings
 from icl_selectors.errors import SelectorError
@@ -61,7 +61,7 @@ class Encoder:
 
     def length_warnings(self, texts: Sequence[str], what: str) -> list[str]:
         source = self.source
-        window = cache.remember(cache.digest("window", source.revision), lambda: _window(source))
+        window = cache.remember(cache.digest("window", source.revision), lambda: window_of(source))
         fate = f"so the encoder {source.name} leaves out their middle"
         return length_warnings(texts, what, fate, window, source.tokenizer, source.revision)
 
