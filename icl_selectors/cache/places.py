@@ -16,7 +16,7 @@ from icl_selectors.core.files import TEMPORARY_PREFIX, cache_folder
 from icl_selectors.errors import log
 
 TOUCH_SECONDS = 60
-Kind = Literal["vectors", "selections", "scores", "training", "checkpoints", "facts"]
+Kind = Literal["vectors", "selections", "scores", "training", "checkpoints", "facts", "index"]
 
 _scratch: ContextVar[Path | None] = ContextVar("scratch", default=None)
 _stand_ins: dict[Path, Path] = {}  # by the read-only cache that each stands in for

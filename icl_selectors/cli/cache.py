@@ -18,6 +18,7 @@ CONTENTS = {
     "training": "unfinished training, to resume from (costly)",
     "checkpoints": "trained selectors (costly)",
     "facts": "small notes on models and pools",
+    "index": "lm-eval's task files, parsed",
     "temporary": "files being written, or left by a killed run",
 }
 

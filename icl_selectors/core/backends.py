@@ -25,6 +25,11 @@ def fast_backend(name: str) -> str:
     return _FAST_NAMES.get(stock_backend(name), name)
 
 
+def is_our_backend(model: object) -> bool:
+    """`model` is a back end's name, or a loaded model."""
+    return model in _FAST_NAMES.values() if isinstance(model, str) else type(model).__name__ in ("HFICL", "VLLMICL")
+
+
 def without_speed(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """Those that can change a score, with one spelling of `dtype`."""
     kept = {name: value for name, value in arguments.items() if name not in _SPEED_ARGUMENTS}

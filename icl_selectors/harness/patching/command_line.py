@@ -1,11 +1,15 @@
 """The two flags on `lm_eval`."""
 
 import argparse
+import atexit
 import functools
+import gc
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
+from icl_selectors.core.backends import is_our_backend
 from icl_selectors.core.pairs import parse_options
 from icl_selectors.errors import SelectorError
 from icl_selectors.harness.patching import compat, patches
@@ -57,6 +61,7 @@ def _execute(stock_execute: Callable[[argparse.Namespace], None], args: argparse
     config = EvaluatorConfig.load_yaml_config(args.config) if args.config else {}
     filed = {flag: config.pop(flag) for flag in FLAGS if flag in config}
     flags = filed | typed
+    ours = flags.get("fewshot_sampler") is not None or is_our_backend(args.model or config.get("model"))
     try:
         flags["fewshot_sampler_args"] = parse_options(flags.get("fewshot_sampler_args"))
         if flags.get("fewshot_sampler") is not None:
@@ -71,9 +76,25 @@ def _execute(stock_execute: Callable[[argparse.Namespace], None], args: argparse
             return evaluator.simple_evaluate(**arguments, **flags)
 
         with (
+            _starting_quickly(EvaluatorConfig) if ours else nullcontext(),
             compat.replaced(EvaluatorConfig, "load_yaml_config", staticmethod(lambda _path: config)),
             compat.replaced(lm_eval, "simple_evaluate", simple_evaluate),
         ):
             stock_execute(args)
     except SelectorError as error:
         sys.exit(f"error: {error}")
+
+
+@contextmanager
+def _starting_quickly(config_class: Any) -> Iterator[None]:
+    """With the cached task index, and with fewer passes of the garbage collector over all that was imported."""
+    from icl_selectors.harness.tasks.cached_index import cached_index
+
+    young, middle, old = gc.get_threshold()
+    gc.set_threshold(young, middle, 100 * old)
+    atexit.register(gc.freeze)  # or Python makes several more on its way out
+    try:
+        with compat.replaced(config_class, "process_tasks", cached_index()(config_class.process_tasks)):
+            yield
+    finally:
+        gc.set_threshold(young, middle, old)

@@ -15,6 +15,7 @@ from icl_selectors.harness.protocols import Task
 SUPPORTED = "lm_eval>=0.4.12,<0.5"
 CLI_MODULE = "lm_eval._cli.harness"
 PLAN_KEY = "fewshot_plan"  # carries our plan through the harness, inside its dict of loaded tasks
+_AS_INDEXED = {"resolve_func": False, "recursive": True}
 
 surprises: list[str] = []  # ways in which the installed harness is not as expected
 
@@ -67,6 +68,43 @@ def yaml_file(path: str) -> dict[str, Any] | None:
     except ImportError:  # a selector that the file names is then found once the task is loaded
         return {}
     return load_yaml(path, resolve_func=False)
+
+
+@contextmanager
+def indexing_with(settings: Callable[[Path], dict[str, Any]]) -> Iterator[None]:
+    """A task index that is built inside this block asks `settings` for what `parse_task_file` would give."""
+    try:
+        from lm_eval.tasks import _index, _yaml_loader
+    except ImportError:  # indexing is then as slow as ever
+        yield
+        return
+
+    def load_yaml(path: Path, **how: Any) -> dict[str, Any]:
+        return settings(path) if how == _AS_INDEXED else _yaml_loader.load_yaml(path, **how)
+
+    with replaced(_index, "load_yaml", load_yaml):
+        yield
+
+
+def parse_task_file(path: str, before_include: Callable[[str], None]) -> dict[str, Any]:
+    """A task file's settings as the index has them. `before_include` hears of each further file before it is read."""
+    from lm_eval.tasks import _yaml_loader
+
+    load_yaml = _yaml_loader.load_yaml
+
+    def load_included(included: Path, **how: Any) -> dict[str, Any]:
+        before_include(str(included))
+        return load_yaml(included, **how)
+
+    with replaced(_yaml_loader, "load_yaml", load_included):
+        return load_yaml(path, **_AS_INDEXED)
+
+
+def task_file_parser() -> str:
+    """The source file behind `parse_task_file`."""
+    from lm_eval.tasks import _yaml_loader
+
+    return _yaml_loader.__file__
 
 
 def default_answer_tokens(lm: Any) -> int:

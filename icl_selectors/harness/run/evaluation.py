@@ -3,9 +3,10 @@
 import importlib
 import inspect
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from typing import TYPE_CHECKING, Any
 
+from icl_selectors.core.backends import is_our_backend
 from icl_selectors.core.pairs import model_arguments, split_list
 from icl_selectors.errors import SelectorError, brief
 from icl_selectors.harness.patching import compat, patches
@@ -42,11 +43,14 @@ def simple_evaluate(
     from lm_eval.tasks import TaskManager
 
     from icl_selectors.harness.patching.yaml_form import mentions_selector
+    from icl_selectors.harness.tasks.cached_index import cached_index
 
     given = _named("simple_evaluate", args, kwargs)
     _import_plugins(given.get("plugins"))
     if given["tasks"] and given["task_manager"] is None:
-        given["task_manager"] = TaskManager(metadata=model_arguments(given["model_args"]) | (given["metadata"] or {}))
+        metadata = model_arguments(given["model_args"]) | (given["metadata"] or {})
+        with cached_index() if asked or is_our_backend(given["model"]) else nullcontext():
+            given["task_manager"] = TaskManager(metadata=metadata)
     if not given["tasks"] or not (asked or mentions_selector(given["tasks"], given["task_manager"])):
         return patches.stock["simple_evaluate"](**given)
 

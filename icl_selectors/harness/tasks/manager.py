@@ -7,6 +7,7 @@ from typing import Any
 from icl_selectors.errors import SelectorError, unknown
 from icl_selectors.harness.patching import compat, patches
 from icl_selectors.harness.protocols import TaskManager
+from icl_selectors.harness.tasks.cached_index import cached_index
 
 
 def task_manager(
@@ -18,11 +19,12 @@ def task_manager(
 
     if include_path and not Path(include_path).is_dir():
         raise SelectorError(f"The include_path {include_path} is not a folder.")
-    # Indexing lm-eval's own 14,000 task files takes seconds, so do it only where one may be meant.
+    # Indexing lm-eval's own 14,000 task files takes a second even from the cache, so do it only where one may be meant.
     folders = [patches.TASK_CONFIGS, *filter(None, [include_path])]
     manager = tasks.TaskManager(include_path=folders, include_defaults=False, metadata=metadata)
     if not {*manager.all_subtasks, *(() if include_path else manager.all_groups)}.issuperset(_indexed(names)):
-        manager = tasks.TaskManager(include_path=include_path, metadata=metadata)
+        with cached_index():
+            manager = tasks.TaskManager(include_path=include_path, metadata=metadata)
     for name in names:
         if name not in manager.all_tasks and not Path(name).is_file():
             raise unknown("task", name, manager.all_tasks)
