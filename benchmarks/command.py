@@ -9,12 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from common import Run, cold_cache, default_device, row, table, timed
+from more_itertools import chunked
 
-from icl_selectors import cache, make_selector
+from icl_selectors import FitContext, cache, make_selector
 from icl_selectors.cache import costs
 from icl_selectors.core.files import remove
 from icl_selectors.harness.run.fitting import open_task
 from icl_selectors.harness.tasks.manager import task_manager
+from icl_selectors.selection.pipeline import Pipeline
+from icl_selectors.selectors.base import QUERY_BLOCK
 
 TASK = "icl_cmsqa"
 
@@ -35,9 +38,9 @@ def mlsm_after_encoding() -> str:
     rows = open_task(TASK, "mlsm", {}, 0, None, task_manager([TASK])).rows
 
     def select() -> None:
-        selector = make_selector("mlsm").fit(rows.pool.examples)
-        for block in selector.blocks(len(rows.queries)):
-            selector.select_block(rows.queries[block], k=20)  # `select` would not keep the queries' vectors
+        pipeline = Pipeline.of(make_selector("mlsm"), rows.pool.examples, FitContext()).learn()
+        for block in chunked(rows.queries, QUERY_BLOCK):
+            pipeline.rank(block, k=20)  # `select` would not keep the queries' vectors
 
     select()  # encodes the queries beyond --limit
     remove(cache.root() / "facts")  # the choice of layers

@@ -57,7 +57,7 @@ def main() -> None:
     measures = ["Vote, or pairs covered", "Same label, or all covered", *(["Answered"] if lm else [])]
     table("Task", "Selector", *measures, "Facts")
     for task in args.tasks.split(","):
-        rows = open_task(task, "random", {}, 0, None, task_manager([task])).selector.pool.shots
+        rows = open_task(task, "random", {}, 0, None, task_manager([task])).source.selector.pool.shots
         rows = [Example(one.input, one.output, one.choices) for one in rows]
         carved = set(np.random.default_rng(0).choice(len(rows), min(args.rows, len(rows) // 4), replace=False))
         pool, probes = [rows[n] for n in range(len(rows)) if n not in carved], [rows[n] for n in sorted(carved)]

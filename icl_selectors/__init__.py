@@ -11,7 +11,8 @@ if TYPE_CHECKING:
     from icl_selectors.selection.context import FitContext
     from icl_selectors.selection.options import Options
     from icl_selectors.selection.query import Query
-    from icl_selectors.selectors.base import BaseSelector, Selector
+    from icl_selectors.selectors.base import BaseSelector
+    from icl_selectors.selectors.front import Selector
     from icl_selectors.selectors.registry import make_selector, selector_names
 
 __all__ = [
@@ -35,7 +36,7 @@ _HOMES = {
     "Options": "selection.options",
     "Query": "selection.query",
     "Selection": "examples",
-    "Selector": "selectors.base",
+    "Selector": "selectors.front",
     "SelectorError": "errors",
     "make_selector": "selectors.registry",
     "selector_names": "selectors.registry",

@@ -9,34 +9,38 @@ from icl_selectors.core.escaping import visible
 from icl_selectors.errors import SelectorError, log
 from icl_selectors.examples import Selection, prompt_places
 from icl_selectors.selection.labels import NO_LABELS, Relabelling
+from icl_selectors.selection.notes import warn_of_idle
+from icl_selectors.selection.protocols import Configured, ShotSource
 from icl_selectors.selection.query import Query
 from icl_selectors.selection.saved_shots import EXPORT_FORMAT
-from icl_selectors.selectors.base import BaseSelector
 
 
 def pick(
-    source: Source, selector: BaseSelector[Any], docs: Sequence[int], typed: Sequence[str], shots: int
+    source: Source, shot_source: ShotSource, docs: Sequence[int], typed: Sequence[str], shots: int
 ) -> Iterator[dict[str, Any]]:
     """The records of these docs, then of the typed queries."""
+    selector = shot_source.selector
     header = {
         "format_version": EXPORT_FORMAT,
         "source": source.name,
         "selector": selector.name,
-        "options": selector.recorded_options(),
+        "options": shot_source.recorded_options(),
         "seed": selector.seed,
     }
     if rows := source.task:
         header |= {"pool_digest": rows.pool.digest, "pool_sources": rows.pool.sizes}
-    selector.warn_of_idle({"max_tokens": "pick writes no prompt"})
+    warn_of_idle(selector, {"max_tokens": "pick writes no prompt"})
     relabelling = Relabelling(selector.options.labels, selector.pool.labels or (), selector.seed)
     if selector.options.labels != "true" and not selector.pool.labels:
         raise SelectorError(f"labels={selector.options.labels} needs class labels, but {NO_LABELS}.")
     picked: list[tuple[int | None, str, Selection]] = []
     if docs:
-        picked += [(doc, source.queries[doc], ranked) for doc, ranked in source.select(selector, docs, shots).items()]
+        picked += [
+            (doc, source.queries[doc], ranked) for doc, ranked in source.select(shot_source, docs, shots).items()
+        ]
     if typed:
         picked += [
-            (None, *pair) for pair in zip(typed, selector.learn().select(_typed(selector, typed), shots), strict=True)
+            (None, *pair) for pair in zip(typed, shot_source.select(_typed(selector, typed), shots), strict=True)
         ]
     if (fewest := min((len(ranked.ids) for *_, ranked in picked), default=shots)) < shots:
         log.warning(f"The pool has too few distinct rows for {shots} shots. Some queries get only {fewest}.")
@@ -59,7 +63,7 @@ def pick(
         yield record
 
 
-def _typed(selector: BaseSelector[Any], texts: Sequence[str]) -> list[Query]:
+def _typed(selector: Configured, texts: Sequence[str]) -> list[Query]:
     """A typed query stands for the text that is compared, and not for a whole question in the task's template."""
     pool, wanted = selector.pool, {normal_form(text): list[Question]() for text in texts}
     for text, question in zip(pool.inputs, pool.questions, strict=True) if selector.options.twins == "drop" else ():

@@ -1,6 +1,5 @@
 """A pool and its docs, from a task or from the user's files, for any number of selectors."""
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,11 +12,9 @@ from icl_selectors.errors import SelectorError, log
 from icl_selectors.examples import Selection
 from icl_selectors.selection.context import FitContext
 from icl_selectors.selection.pool import Row
+from icl_selectors.selection.protocols import ShotSource
 from icl_selectors.selection.query import Query
-from icl_selectors.selection.stored import StoredSelections
-from icl_selectors.selectors.base import BaseSelector
 from icl_selectors.selectors.registry import make_selector
-from icl_selectors.selectors.replay import ReplaySelector
 from icl_selectors.tables import read_examples
 
 if TYPE_CHECKING:
@@ -32,48 +29,42 @@ class Source:
     examples: Sequence[Row]
     queries: Sequence[Query]
     answers: Callable[[int], list[str]]
-    context: FitContext
-    configure: Callable[[str, Mapping[str, Any], int], BaseSelector[Any]]  # a selector, with the task's own options
+    open: Callable[[str, Mapping[str, Any], int], ShotSource]  # by selector, options and seed. It is yet to learn.
     shots: int | None = None  # the task's own number
     task: "TaskRows | None" = None
 
-    def selector(self, name: str, options: Mapping[str, Any], seed: int) -> BaseSelector[Any]:
-        """Checked against the pool, but not yet fitted."""
-        return self.configure(name, options, seed).attach(self.examples, self.context)
-
-    def select(self, selector: BaseSelector[Any], docs: Sequence[int], shots: int) -> dict[int, Selection]:
-        """As an evaluation does, and through the same cache. Pass a selector that is not yet fitted: this times it."""
+    def select(self, shot_source: ShotSource, docs: Sequence[int], shots: int) -> dict[int, Selection]:
+        """As an evaluation does, and through the same cache. Pass one that has not yet learnt: this times it."""
         if outside := [doc for doc in docs if doc not in range(len(self.queries))]:
             raise SelectorError(f"There is no doc {outside[0]}: {self.name} has docs 0 to {len(self.queries) - 1}.")
-        ranked = StoredSelections(selector).select(self.queries, docs, shots)
-        if self.task and isinstance(selector, ReplaySelector):
-            from icl_selectors.harness.run.replaying import check_replay
-
-            check_replay(selector, self.task, ranked, shots)
-        return ranked
+        return shot_source.select_docs(self.queries, docs, shots)
 
 
 def task_source(
     task: str, include_path: str | None, sampler: str, options: Mapping[str, Any], seed: int, scorer: Scorer | None
 ) -> Source:
     """Read as a run with this selector and seed would read it."""
-    from icl_selectors.harness.run.configuring import selector_for
+    from icl_selectors.harness.run.fit_context import fit_context
     from icl_selectors.harness.run.fitting import read_task
-    from icl_selectors.harness.run.task_selection import fit_context
+    from icl_selectors.harness.run.replaying import selection_kind
     from icl_selectors.harness.tasks.manager import task_manager
 
     opened = read_task(task, sampler, options, seed, task_manager([task], include_path), scorer)
     rows = opened.rows
     if (shots := rows.task.get_config("num_fewshot")) == 0:
         log.warning(f"{opened.name} has num_fewshot: 0, so lm_eval gives it no shots, whatever is selected here.")
+    context = fit_context([rows], scorer)
+
+    def open_source(name: str, options: Mapping[str, Any], seed: int) -> ShotSource:
+        return selection_kind(name)(rows.task, name, options, seed, rows=rows).source_for(context)
+
     return Source(
         name=opened.name,
         examples=rows.pool.examples,
         queries=rows.queries,
         answers=rows.answers,
-        context=fit_context([rows], scorer),
-        configure=functools.partial(selector_for, rows.task),
-        shots=opened.saved_shots or shots,
+        open=open_source,
+        shots=opened.default_shots or shots,
         task=rows,
     )
 
@@ -92,11 +83,12 @@ def file_source(
     questions = [Question.of(row.input) for row in rows]
     shared = set(map(Question.of, queries)) == {questions[n] for n, row in enumerate(rows) if row.input.strip()}
     docs = [Query(query, never=[Question.of(query)] * shared, doc_id=number) for number, query in enumerate(queries)]
+    examples = [Row(rows[n].input, rows[n].output, question=questions[n], number=n) for n in numbers]
+    context = FitContext(train.name, docs, scorer, holds_docs=shared)
     return Source(
         name=str(test or train),
-        examples=[Row(rows[n].input, rows[n].output, question=questions[n], number=n) for n in numbers],
+        examples=examples,
         queries=docs,
         answers=lambda _doc: [],
-        context=FitContext(train.name, docs, scorer, holds_docs=shared),
-        configure=lambda name, options, seed: make_selector(name, seed=seed, **options),
+        open=lambda name, options, seed: make_selector(name, seed=seed, **options)._shot_source(examples, context),
     )

@@ -62,8 +62,10 @@ class Suite:
 
         against = {}
         for label, choice in self.compared.items():
-            if isinstance(retriever := self._selector(*choice), TrainedSelector):
-                trained = getattr(retriever.learn(), "query_encoder", retriever.encoder)  # CEIL trains only the former
+            opened = self.source.open(*choice, self.seed)
+            if isinstance(retriever := opened.selector, TrainedSelector):
+                opened.learn()
+                trained = getattr(retriever, "query_encoder", retriever.encoder)  # CEIL trains only the former
                 against[label] = cka(layers, trained.encode(texts, unit=False).unbind(1))[:, 0].tolist()
         if against:
             rows = [
@@ -79,7 +81,7 @@ class Suite:
         encoder = None if self._has_labels else self._sentence_encoder()
         answers = {doc: source.answers(doc) for doc in self._docs}
         for label, choice in self.compared.items():
-            ranked = source.select(self._selector(*choice), self._docs, self.shots)
+            ranked = source.select(source.open(*choice, self.seed), self._docs, self.shots)
             if not (docs := [doc for doc in self._docs if ranked[doc].ids and answers[doc]]):
                 raise SelectorError(f"No doc of {source.name} has both an answer and a shot to compare it with.")
             shown = [[source.examples[shot].output for shot in ranked[doc].ids] for doc in docs]
@@ -99,7 +101,7 @@ class Suite:
         yield Result("output_similarity_docs", settings, by_doc)
 
     def weights(self) -> Iterator[Result]:
-        mlsm = self._selector("mlsm", self.mlsm_options).learn()
+        mlsm: Any = self.source.open("mlsm", self.mlsm_options, self.seed).learn().selector
         whole_blocks = math.ceil(len(self._docs) / mlsm.block_size) * mlsm.block_size  # as an evaluation has them
         weights = mlsm.weights(self.source.queries[:whole_blocks])[: len(self._docs)]
         rows = [
@@ -160,7 +162,7 @@ class Suite:
 
     def _selector(self, name: str, options: Mapping[str, Any]) -> Any:
         """A new one each time, so that only one selector's vectors are in memory. The cache keeps their work."""
-        return self.source.selector(name, options, self.seed)
+        return self.source.open(name, options, self.seed).selector
 
     def _sentence_encoder(self) -> Encoder:
         return Encoder(self.text_encoder, self.mlsm_options.get("device", "auto"), "float32")

@@ -47,7 +47,7 @@ def add_size_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def check_sizes(args: argparse.Namespace) -> None:
-    from icl_selectors.selectors.base import check_shots
+    from icl_selectors.selection.typed import check_shots
 
     for flag in ("num_fewshot", "limit"):
         if (value := getattr(args, flag)) is not None and value < 1:

@@ -52,7 +52,7 @@ def run(args: argparse.Namespace) -> None:
         source = sources.file_source(args.train, args.test, args.input, args.output, common.scorer(args))
     docs = args.doc if args.doc or args.query else range(len(source.queries))[: args.limit]
     shots = args.num_fewshot or source.shots or common.DEFAULT_SHOTS
-    records = picks.pick(source, source.selector(args.sampler, options, args.seed), docs, args.query, shots)
+    records = picks.pick(source, source.open(args.sampler, options, args.seed), docs, args.query, shots)
     if args.export is None:
         print("\n\n".join(map(picks.as_text, records)))
         return

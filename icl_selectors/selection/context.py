@@ -2,14 +2,12 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from icl_selectors.core.copies import Question
 from icl_selectors.core.scorer import Request, Scorer
 from icl_selectors.examples import Example
-
-if TYPE_CHECKING:
-    from icl_selectors.selection.lessons import Lesson
+from icl_selectors.selection.pool import Pool
 
 
 class Prompts(Protocol):
@@ -58,8 +56,23 @@ class FitContext:
     holds_docs: bool | None = None  # whether the pool is the evaluation split, where that is known
     instruction: str = ""  # a few words that tell this task from others
     lessons: Sequence["Lesson"] = ()  # what a selector that learns across tasks learns from, in place of its pool
-    own_checkpoint: bool = False  # this run trained its `checkpoint=`, so the options of training did have an effect
 
     def forms(self, question: Question) -> list[Question]:
         """With and without the task's template, so that the question is known again under another."""
         return [question, *filter(None, [self.untemplated and self.untemplated(question)])]
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """One task's pool, and the rows of it that may be learnt from."""
+
+    pool: Pool
+    context: FitContext
+    rows: list[int]
+
+    @property
+    def prompts(self) -> Prompts:
+        return self.context.prompts or PlainPrompts(self.pool.given)
+
+    def identity(self) -> list[object]:
+        return [self.pool.digest, self.rows, self.context.instruction, self.prompts.identity]

@@ -1,68 +1,83 @@
 """Cross-fitting: where the pool is the evaluation split, a doc's shots come from a fit that never saw its answer."""
 
 from collections import defaultdict
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from icl_selectors.examples import Selection, input_hash
-from icl_selectors.selection.options import STAGE_OPTIONS
+from icl_selectors.selection import notes
+from icl_selectors.selection.pool import Pool
+from icl_selectors.selection.protocols import Banned, Facts, Method
 from icl_selectors.selection.query import Query, as_query
-
-if TYPE_CHECKING:
-    from icl_selectors.selection.stages import Banned
-    from icl_selectors.selectors.base import BaseSelector
+from icl_selectors.selection.ranking import ByMethod
 
 DEFAULT_FOLDS = 5
 FEWEST_ROWS = 8  # that a trained selector can learn from
 
 
+def folds_needed(method: Method, asked: int | None, named_pool: bool) -> int | None:
+    """Unasked only where that changes no published shots: with `pool=`, or where training could not start."""
+    pool, holds_docs = method.pool, method.context.holds_docs
+    if not method._learns_in_this_run or not pool.withheld or holds_docs is False:
+        return None
+    cannot_train = method._trains and sum(bool(example.output) for example in pool.examples) < FEWEST_ROWS
+    unasked = holds_docs and len(pool.withheld) > len(pool) / 2 and (named_pool or cannot_train)
+    return asked or (DEFAULT_FOLDS if unasked else None)
+
+
+@dataclass
+class Folding:
+    """Which fold a doc is in."""
+
+    count: int
+    pool: Pool
+    seed: int
+
+    def of(self, query: Query) -> int:
+        """By the question alone, so that copies share a fold, and no answer and no `--limit` plays a part."""
+        own = [self.pool.questions[row] for row in self.pool.copies_of([query.question, *query.never])]
+        stem, choices = min((question.stem, question.choices) for question in own or [query.question])
+        return input_hash(f"{self.seed}|{stem}|{choices}") % self.count
+
+    def fits(self, whole: Method) -> list[Method]:
+        """For each fold a copy of the method, with a pool that hides the answers of that fold's docs."""
+        docs: list[list[Query]] = [[] for _ in range(self.count)]
+        for query in map(as_query, whole.context.withheld):
+            docs[self.of(query)].append(query)
+        fits = [whole._unfitted_copy(whole.seed, whole.options.given()) for _ in docs]
+        for fit, withheld in zip(fits, docs, strict=True):
+            fit._take_pool(self.pool.withholding(withheld), replace(whole.context, withheld=withheld, holds_docs=False))
+        return fits
+
+
 class Folds:
-    def __init__(self, selector: "BaseSelector[Any]", blank: "BaseSelector[Any]", count: int) -> None:
-        self._selector, self._count = selector, count
-        docs: list[list[Query]] = [[] for _ in range(count)]
-        for query in map(as_query, selector.context.withheld):
-            docs[self._fold(query)].append(query)
-        own = {name: value for name, value in blank.options.given().items() if name not in ("folds", *STAGE_OPTIONS)}
-        self.fits = [
-            blank.unfitted_copy()
-            .configure(selector.seed, own)
-            .attach(selector.pool, replace(selector.context, withheld=withheld, holds_docs=False))
-            for withheld in docs
-        ]
+    def __init__(self, folding: Folding, fits: Sequence[Method]) -> None:
+        self._folding, self._fits = folding, list(map(ByMethod, fits))
 
-    @classmethod
-    def if_needed(cls, selector: "BaseSelector[Any]", blank: "BaseSelector[Any]") -> Self | None:
-        """Unasked only where that changes no published shots: with `pool=`, or where training could not start."""
-        options, pool, holds_docs = selector.options, selector.pool, selector.context.holds_docs
-        if not selector._learns_in_this_run or not pool.withheld or holds_docs is False:
-            return None
-        cannot_train = hasattr(options, "checkpoint") and len(selector.learnable_rows()) < FEWEST_ROWS
-        unasked = holds_docs and len(pool.withheld) > len(pool) / 2 and (options.pool or cannot_train)
-        return cls(selector, blank, options.folds or DEFAULT_FOLDS) if options.folds or unasked else None
+    def identity(self) -> list[object]:
+        return [fit.identity() for fit in self._fits]
 
-    def learn(self) -> None:
-        facts = [fit.learn().facts for fit in self.fits]
-        warnings = [warning for fit in (self._selector, *self.fits) for warning in fit.facts.get("warnings", ())]
-        self._selector.facts |= {
-            "folds": self._count,
-            "fits": [{name: value for name, value in own.items() if name != "warnings"} for own in facts],
-            "warnings": list(dict.fromkeys(warnings)),
+    def check(self, k: int) -> None:
+        """A method takes any number."""
+
+    def learn(self) -> Facts:
+        facts = [fit.learn() for fit in self._fits]
+        return {
+            "folds": len(facts),
+            "fits": list(map(notes.without_warnings, facts)),
+            "warnings": notes.joined(*facts).get("warnings", []),
+            "encoder_revision": facts[0].get("base_revision") or facts[0].get("encoder_revision"),
         }
-        self._selector.facts["encoder_revision"] = facts[0].get("base_revision") or facts[0].get("encoder_revision")
 
-    def rank(self, queries: list[Query], k: int, banned: "Banned") -> list[Selection]:
+    def lm_calls(self, queries: Sequence[Query], k: int) -> int:
+        return self._fits[0].lm_calls(queries, k)
+
+    def rank(self, queries: list[Query], k: int, banned: Banned) -> list[Selection]:
         places = defaultdict(list)
         for place, query in enumerate(queries):
-            places[self._fold(query)].append(place)
+            places[self._folding.of(query)].append(place)
         found: dict[int, Selection] = {}
         for fold, own in places.items():
-            ranked = self.fits[fold]._rank([queries[place] for place in own], k, [banned[place] for place in own])
+            ranked = self._fits[fold].rank([queries[place] for place in own], k, [banned[place] for place in own])
             found.update(zip(own, ranked, strict=True))
         return [found[place] for place in range(len(queries))]
-
-    def _fold(self, query: Query) -> int:
-        """By the question alone, so that copies share a fold, and no answer and no `--limit` plays a part."""
-        questions = self._selector.pool.questions
-        own = [questions[row] for row in self._selector.pool.copies_of([query.question, *query.never])]
-        stem, choices = min((question.stem, question.choices) for question in own or [query.question])
-        return input_hash(f"{self._selector.seed}|{stem}|{choices}") % self._count

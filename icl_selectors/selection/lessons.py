@@ -1,29 +1,12 @@
 """The pools of several tasks, for a selector that learns from all of them at once."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from icl_selectors.errors import log
-from icl_selectors.selection.context import FitContext, PlainPrompts, Prompts
+from icl_selectors.selection.context import FitContext, Lesson
 from icl_selectors.selection.folds import FEWEST_ROWS
 from icl_selectors.selection.pool import Pool
 from icl_selectors.selection.unseen import EvaluationDocs
-
-
-@dataclass(frozen=True)
-class Lesson:
-    """One task's pool, and the rows of it that may be learnt from."""
-
-    pool: Pool
-    context: FitContext
-    rows: list[int]
-
-    @property
-    def prompts(self) -> Prompts:
-        return self.context.prompts or PlainPrompts(self.pool.given)
-
-    def identity(self) -> list[object]:
-        return [self.pool.digest, self.rows, self.context.instruction, self.prompts.identity]
 
 
 def lessons_of(tasks: Sequence[tuple[Pool, FitContext]]) -> list[Lesson]:

@@ -1,44 +1,104 @@
-"""The options that all selectors share, and how bad ones are reported."""
+"""The options that all selectors share, what each declares about itself, and how bad ones are reported."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Self, Union, get_args, get_origin
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
 
 from icl_selectors.core.precision import Precision, precision_name
+from icl_selectors.core.task_files import pool_names_task_file
 from icl_selectors.errors import SelectorError, unknown
 
 BERT = "google-bert/bert-base-uncased"
 ENCODER_HELP = "Hugging Face name (NAME@REVISION pins it) or folder of the encoder"
-# These act on what a method has ranked.
-STAGE_OPTIONS = ("fixed", "fixed_by", "balance", "rerank", "rerank_shortlist")
 
 PrecisionOption = Annotated[Precision, BeforeValidator(precision_name)]
+
+
+@dataclass(frozen=True)
+class Traits:
+    """The cache's key, replay, trust and the warnings of idle options all read these. The defaults are a method's."""
+
+    step: Literal["rows", "exclusions", "ranking", "showing"] = "ranking"
+    in_key: bool = True  # it can change the ranking, and not only the prompt
+    replayed: bool = False  # a replay restores it. Any other has had its effect on the saved shots.
+    of_tasks: bool = False  # it means nothing without a task
+    needs: tuple[str, str] | None = None  # the option without which it has no effect, and what to say then
+    harmless: bool | Callable[[str], bool] = False  # a stranger's text may set it, as a number or a choice always may
+    since: int = 1  # the release 0.N in which all selectors got it. An older selector keeps its own of that name.
+
+
+HARMLESS = Traits(harmless=True)
+_SHOWING = Traits("showing", in_key=False, replayed=True)
+
+
+def _is_bare_name(selector: str) -> bool:
+    """And so no module:Class, and no options."""
+    return re.fullmatch(r"[\w-]+", selector) is not None
+
+
+def _only_names_fields(template: str) -> bool:
+    """lm-eval renders a template with no sandbox."""
+    return re.fullmatch(r"(?:[^{}]|\{\{\s*[a-zA-Z]\w*\s*\}\})*", template) is not None
+
+
+def _names_nothing(kind: object) -> bool:
+    if get_origin(kind) in (Union, UnionType):
+        return all(map(_names_nothing, get_args(kind)))
+    if get_origin(kind) is Annotated:
+        return _names_nothing(get_args(kind)[0])
+    return kind in (int, float, NoneType) or get_origin(kind) is Literal
 
 
 class Options(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
 
-    order: Literal["ascending", "descending", "random"] = Field(
+    order: Annotated[Literal["ascending", "descending", "random"], _SHOWING] = Field(
         "ascending", description="order in the prompt; ascending puts the best shot next to the question"
     )
-    twins: Literal["drop", "keep"] = Field("drop", description="whether a row with the query's own input may be shown")
-    pool_size: int | None = Field(None, ge=1, description="choose from a seeded sample of this many rows")
-    max_tokens: int | None = Field(None, ge=1, description="most tokens for the prompt and its answer together")
-    pool: str | None = Field(
+    twins: Annotated[Literal["drop", "keep"], Traits("exclusions", replayed=True)] = Field(
+        "drop", description="whether a row with the query's own input may be shown"
+    )
+    pool_size: Annotated[int | None, Traits("rows", replayed=True)] = Field(
+        None, ge=1, description="choose from a seeded sample of this many rows"
+    )
+    max_tokens: Annotated[int | None, _SHOWING] = Field(
+        None, ge=1, description="most tokens for the prompt and its answer together"
+    )
+    pool: Annotated[
+        str | None,
+        Traits("rows", replayed=True, of_tasks=True, harmless=lambda pool: not pool_names_task_file(pool), since=2),
+    ] = Field(
         None, min_length=1, description="where shots come from: SPLIT, TASK:SPLIT or FILE, and several joined by +"
     )
-    query: str | None = Field(None, min_length=1, description="Jinja template or field name of the text to compare")
-    folds: int | None = Field(None, ge=2, le=100, description="learn in this many folds where the pool holds the docs")
-    fixed: int = Field(0, ge=0, description="this many shots are the same for all docs, and come first")
-    fixed_by: str = Field("random", min_length=1, description="the selector that chooses the fixed shots")
-    rerank: str | None = Field(None, min_length=1, description="cross-encoder that reorders the selector's shortlist")
-    rerank_shortlist: int = Field(50, ge=1, le=5000, description="the cross-encoder reads this many rows for a doc")
-    balance: bool = Field(False, description="take the best rows of each label, in equal numbers")
-    labels: Literal["true", "shuffled", "abstract"] = Field(
-        "true", description="show the shots with labels drawn at random, or with symbols for the label words"
+    query: Annotated[str | None, Traits("rows", replayed=True, of_tasks=True, harmless=_only_names_fields)] = Field(
+        None, min_length=1, description="Jinja template or field name of the text to compare"
     )
-    rationales: str | None = Field(
+    folds: Annotated[int | None, Traits(since=2)] = Field(
+        None, ge=2, le=100, description="learn in this many folds where the pool holds the docs"
+    )
+    fixed: Annotated[int, Traits(since=2)] = Field(
+        0, ge=0, description="this many shots are the same for all docs, and come first"
+    )
+    fixed_by: Annotated[
+        str, Traits(needs=("fixed", "no shots are fixed; pass fixed=N"), harmless=_is_bare_name, since=2)
+    ] = Field("random", min_length=1, description="the selector that chooses the fixed shots")
+    rerank: Annotated[str | None, Traits(harmless=True, since=2)] = Field(
+        None, min_length=1, description="cross-encoder that reorders the selector's shortlist"
+    )
+    rerank_shortlist: Annotated[int, Traits(needs=("rerank", "nothing is reranked; pass rerank=MODEL"), since=2)] = (
+        Field(50, ge=1, le=5000, description="the cross-encoder reads this many rows for a doc")
+    )
+    balance: Annotated[bool, Traits(harmless=True, since=2)] = Field(
+        False, description="take the best rows of each label, in equal numbers"
+    )
+    labels: Annotated[
+        Literal["true", "shuffled", "abstract"], Traits("showing", in_key=False, replayed=True, since=2)
+    ] = Field("true", description="show the shots with labels drawn at random, or with symbols for the label words")
+    rationales: Annotated[str | None, Traits("rows", of_tasks=True, harmless=True, since=2)] = Field(
         None, min_length=1, description="LM whose right reasoning becomes the shots; true is the evaluated one"
     )
 
@@ -57,6 +117,19 @@ class Options(BaseModel):
         return {name: getattr(self, name) for name in sorted(self.model_fields_set)}
 
     @classmethod
+    def traits(cls, name: str) -> Traits:
+        """A class that only gives a field another default keeps its traits."""
+        fields = (getattr(base, "model_fields", {}).get(name) for base in cls.__mro__)
+        return next((one for field in fields if field for one in field.metadata if isinstance(one, Traits)), Traits())
+
+    @classmethod
+    def is_harmless(cls, name: str, value: object) -> bool:
+        """Whether someone else's file may set this. Text may name code to run, unless its field says that it cannot."""
+        if callable(harmless := cls.traits(name).harmless):
+            return isinstance(value, str) and harmless(value)
+        return harmless or (name in cls.model_fields and _names_nothing(cls.model_fields[name].annotation))
+
+    @classmethod
     def parse(cls, selector: str, given: Mapping[str, object]) -> Self:
         for name in given:
             if name not in cls.model_fields:
@@ -71,14 +144,16 @@ class Options(BaseModel):
 
 
 class EncoderOptions(Options):
-    encoder: str = Field(BERT, min_length=1, description=ENCODER_HELP)
-    device: str = Field("auto", description="cpu, mps, cuda or cuda:N; auto takes the best there is")
+    encoder: Annotated[str, HARMLESS] = Field(BERT, min_length=1, description=ENCODER_HELP)
+    device: Annotated[str, Traits(in_key=False, harmless=True)] = Field(
+        "auto", description="cpu, mps, cuda or cuda:N; auto takes the best there is"
+    )
     dtype: PrecisionOption = Field(
         "auto", description="precision; auto takes the fastest that the hardware has natively"
     )
 
 
 class ScorerOptions(Options):
-    scorer: str | None = Field(
+    scorer: Annotated[str | None, HARMLESS] = Field(
         None, min_length=1, description="Hugging Face LM that scores; default: the evaluated one"
     )

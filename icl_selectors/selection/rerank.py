@@ -1,40 +1,46 @@
 """`rerank=MODEL`: a cross-encoder reads the query beside each row of the method's shortlist, and keeps the best."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from icl_selectors.examples import Selection
+from icl_selectors.selection.protocols import Banned, Facts
 from icl_selectors.selection.query import Query
+from icl_selectors.selection.ranking import Ranking, Stage
 
 if TYPE_CHECKING:
-    from icl_selectors.selection.stages import Banned, Rank
-    from icl_selectors.selectors.base import BaseSelector
+    from icl_selectors.encoding.cross_encoder import CrossEncoder
 
 
-class Rerank:
-    def __init__(self, selector: "BaseSelector[Any]") -> None:
-        from icl_selectors.encoding.cross_encoder import CrossEncoder
-
-        self._selector, options = selector, selector.options
-        self._model = CrossEncoder(options.rerank, getattr(options, "device", "auto"))
-        labels = len(selector.pool.labels or ()) if options.balance else 1
-        self._shortlist = -(-options.rerank_shortlist // labels)  # the labels share it, so balance costs no more
+@dataclass
+class Rerank(Stage):
+    before: Ranking
+    model: "CrossEncoder"
+    inputs: Sequence[str]
+    shortlist: int
+    calls_a_doc: int  # that share the shortlist, so that ranking each label apart costs no more
+    warn: Callable[[str], None]
 
     def identity(self) -> list[object]:
-        return self._model.identity
+        return [super().identity(), self.model.identity]
 
-    def learn(self) -> None:
-        self._selector.facts["rerank_revision"] = self._model.source.revision
+    def check(self, k: int) -> None:
+        if self.shortlist <= k:
+            self.warn(f"rerank_shortlist={self.shortlist} is no more than the {k} shots, so it only reorders them.")
 
-    def warn_if_short(self, k: int) -> None:
-        if (shortlist := self._selector.options.rerank_shortlist) <= k:
-            self._selector.warn(
-                f"rerank_shortlist={shortlist} is no more than the {k} shots, so it only reorders them."
-            )
+    def learn(self) -> Facts:
+        return super().learn() | {"rerank_revision": self.model.source.revision}
 
-    def rank(self, rank: "Rank", queries: list[Query], k: int, banned: "Banned") -> list[Selection]:
+    def lm_calls(self, queries: Sequence[Query], k: int) -> int:
+        return self.before.lm_calls(queries, self._size(k))
+
+    def rank(self, queries: list[Query], k: int, banned: Banned) -> list[Selection]:
         """Rows that tie keep the method's order."""
-        inputs = self._selector.pool.inputs
-        shortlists = rank(queries, min(len(inputs), max(k, self._shortlist)), banned)
-        pairs = [(str(query), inputs[row]) for query, own in zip(queries, shortlists, strict=True) for row in own.ids]
-        scores = iter(self._model.scores(pairs))
+        shortlists = self.before.rank(queries, self._size(k), banned)
+        asked = zip(queries, shortlists, strict=True)
+        scores = iter(self.model.scores([(str(query), self.inputs[row]) for query, own in asked for row in own.ids]))
         return [own.reranked([next(scores) for _ in own.ids], k) for own in shortlists]
+
+    def _size(self, k: int) -> int:
+        return max(k, -(-self.shortlist // self.calls_a_doc))

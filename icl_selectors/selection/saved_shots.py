@@ -51,6 +51,12 @@ class SavedShots:
     pool_sources: dict[str, int]
     docs: list[SavedDoc]
     written: dict[str, Any] | None = None  # what is known of the model that wrote its rationales
+    given_options: dict[str, Any] | None = None
+
+    def origin(self) -> dict[str, Any]:
+        """The selector that first chose these shots, for the record."""
+        given = {} if self.given_options is None else {"given_options": self.given_options}
+        return {"selector": self.selector, "options": self.options, "seed": self.seed, **given}
 
     @cached_property
     def by_id(self) -> dict[int, SavedDoc]:
@@ -120,7 +126,7 @@ def _from_run(path: Path, task: str | None) -> SavedShots:
         line["doc_id"]: SavedDoc(doc_id=line["doc_id"], doc=line["doc"], **line["fewshot"], **line["fewshot_details"])
         for line in _lines(samples[0])
     }
-    first = getattr(record, "replayed", None) or {"selector": record.selector, "options": record.options}
+    first = getattr(record, "replayed", None) or record.model_dump(include={"selector", "options", "given_options"})
     return SavedShots(
         path,
         first["selector"],
@@ -131,6 +137,7 @@ def _from_run(path: Path, task: str | None) -> SavedShots:
         record.pool_sources,
         list(docs.values()),
         record.rationales,
+        first.get("given_options"),
     )
 
 

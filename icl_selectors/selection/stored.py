@@ -1,108 +1,65 @@
 """Selections through the cache, in fixed blocks of the evaluation split. A warm run does not even fit the selector."""
 
-import functools
-import json
 import time
-from collections.abc import Callable, Collection, Sequence
-from pathlib import Path
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from tqdm import tqdm
 
 from icl_selectors import cache
-from icl_selectors.cache import costs, live_code
-from icl_selectors.errors import log
+from icl_selectors.cache import costs
 from icl_selectors.examples import Selection
+from icl_selectors.selection.notes import without_warnings
+from icl_selectors.selection.protocols import Facts
 from icl_selectors.selection.query import Query
-from icl_selectors.selectors.adapter import ProtocolAdapter
-from icl_selectors.selectors.base import BaseSelector
 
 
-@functools.cache
-def _code_digest() -> str:
-    """Selections are tied to the code that made them, so that no release or local edit replays another's."""
-    package = Path(__file__).parents[1]
-    below = ("selectors", "selection", "training", "encoding", "core")
-    files = [package / "examples.py", *(file for name in below for file in sorted((package / name).rglob("*.py")))]
-    return cache.digest([file.read_text("utf-8") for file in files])
+@dataclass(frozen=True)
+class Block:
+    """Queries are ranked in fixed blocks, because rounding varies with the shape of a batch."""
 
-
-def _own_code(selector: BaseSelector[Any]) -> Any:
-    """The selector's class and what its constructor set. None where that cannot stand for all that it depends on."""
-    if isinstance(selector, ProtocolAdapter) or not selector.cached:
-        return None
-    try:
-        return live_code.describe([type(selector), selector.stages.constructed_with])
-    except (TypeError, ValueError, RecursionError) as error:
-        log.warning(f"The shots of {selector.name} are not cached, since an edit to it could go unnoticed ({error}).")
-        return None
+    start: int
+    queries: Sequence[Query]
+    digest: str  # of the queries, their exclusions and the number of shots
 
 
 class StoredSelections:
-    """Wraps a selector that has its pool attached. Tasks that share the pool share one of these."""
+    """Those of one fit. With no `key`, they are kept in memory alone."""
 
-    def __init__(self, selector: BaseSelector[Any]) -> None:
-        self.selector = selector
-        self.cold_seconds = 0.0
-        own_code, prompts = _own_code(selector), selector.context.prompts
-        self._key = cache.digest(_code_digest(), own_code, selector.stages.identity(), prompts and prompts.identity)
-        self._memory: dict[str, Any] | None = {} if own_code is None else None
+    def __init__(self, key: str | None) -> None:
+        self._key = key or ""
+        self._memory: dict[str, Any] | None = None if key else {}
         self._fit: dict[str, Any] | None = None  # once it is made here
 
-    def select(self, queries: Sequence[Query], wanted: Collection[int], k: int) -> dict[int, Selection]:
-        """The shots of the `wanted` queries, by position. Only their blocks are computed."""
-        self.selector.stages.check(k)
-        every = self.selector.blocks(len(queries))
-        slices = [every[number] for number in sorted({position // every[0].stop for position in wanted})]
-        asked = [cache.digest(list(map(self._identity, queries[block]))) for block in slices]
+    def lacking(self, blocks: Sequence[Block]) -> list[Block]:
+        if (fit := self._fit or self._read(self._key)) is None:
+            return list(blocks)
+        return [block for key, block in self._keyed(fit, blocks).items() if not self._read(key)]
 
-        def keyed(fit: Any) -> dict[str, slice]:
-            # The facts name the trained weights, so that the shots of two separate fits never mix.
-            facts = {name: value for name, value in fit["value"].items() if name != "warnings"}
-            return {
-                cache.digest(self._key, facts, k, one.start, own): one for one, own in zip(slices, asked, strict=True)
-            }
+    def fill(
+        self, blocks: Sequence[Block], learn: Callable[[], Facts], rank: Callable[[Sequence[Query]], list[Selection]]
+    ) -> None:
+        def work(key: str) -> None:
+            self._store(key, lambda: [(one.ids, one.scores, one.fixed) for one in rank(keyed[key].queries)])
+            progress.update(len(keyed[key].queries))
 
-        if (fit := self._fit or self._read(self._key)) and all(map(self._read, blocks := keyed(fit))):
-            self._recall(fit["value"])
-        else:
-            fit = self._fit = self._fit or self._store(self._key, self._learn)
-            self._compute(blocks := keyed(fit), queries, k)
-        entries = {key: self._read(key) for key in blocks}
-        self.cold_seconds = fit["seconds"] + sum(entry["seconds"] for entry in entries.values())
-        found = {
-            position: Selection(*ranked)
-            for key, block in blocks.items()
-            for position, ranked in enumerate(entries[key]["value"], block.start)
-        }
-        return {position: found[position] for position in wanted}
+        self._fit = self._fit or self._store(self._key, learn)
+        keyed, docs = self._keyed(self._fit, blocks), sum(len(block.queries) for block in self.lacking(blocks))
+        with tqdm(total=docs, desc="Selecting", unit="doc", delay=2) as progress:
+            cache.share({key: key for key in keyed}, done=lambda key: self._read(key) is not None, work=work)
 
-    def _identity(self, query: Query) -> list[object]:
-        rows_like = self.selector.pool.rows_like
-        return [query.identity(), sorted(rows_like([query.question])), sorted(rows_like(query.never))]
+    def read(self, blocks: Sequence[Block]) -> tuple[dict[int, Selection], Facts, float]:
+        """The shots by position, the fit's facts, and the seconds that both once took."""
+        fit = self._fit or self._read(self._key)
+        entries = [(block.start, self._read(key)) for key, block in self._keyed(fit, blocks).items()]
+        found = {place: Selection(*one) for start, entry in entries for place, one in enumerate(entry["value"], start)}
+        return found, fit["value"], fit["seconds"] + sum(entry["seconds"] for _, entry in entries)
 
-    def _learn(self) -> dict[str, Any]:
-        """The facts, without the warnings about this run's options: another run may share the fit."""
-        earlier = len(self.selector.facts.get("warnings", ()))
-        facts = json.loads(json.dumps(self.selector.learn().facts, default=str))
-        return facts | {"warnings": facts.get("warnings", [])[earlier:]}
-
-    def _compute(self, blocks: dict[str, slice], queries: Sequence[Query], k: int) -> None:
-        def rank(key: str) -> None:
-            block = queries[blocks[key]]
-            self._store(key, lambda: [(one.ids, one.scores, one.fixed) for one in self.selector.select_block(block, k)])
-            progress.update(len(block))
-
-        todo = [query for key, block in blocks.items() if not self._read(key) for query in queries[block]]
-        if todo and (stated := getattr(self.selector, "stated_cost", None)):
-            log.info(f"{self.selector.context.task}: {stated(todo, k)}")
-        with tqdm(total=len(todo), desc="Selecting", unit="doc", delay=2) as progress:
-            cache.share({key: key for key in blocks}, done=lambda key: self._read(key) is not None, work=rank)
-
-    def _recall(self, facts: dict[str, Any]) -> None:
-        for warning in facts["warnings"]:
-            self.selector.warn(warning)
-        self.selector.facts.update({name: value for name, value in facts.items() if name != "warnings"})
+    def _keyed(self, fit: Mapping[str, Any], blocks: Sequence[Block]) -> dict[str, Block]:
+        """The facts name the trained weights, so that the shots of two separate fits never mix."""
+        facts = without_warnings(fit["value"])
+        return {cache.digest(self._key, facts, block.start, block.digest): block for block in blocks}
 
     def _read(self, key: str) -> Any:
         return cache.read_json("selections", key) if self._memory is None else self._memory.get(key)

@@ -1,1 +1,5 @@
-"""The selector protocol, the registry, and one module a method. Nothing here knows of lm-eval's tasks."""
+"""The methods, one file each, with their base class and the registry."""
+
+from icl_selectors.selection.old_pickles import keep_old_module_names
+
+keep_old_module_names()

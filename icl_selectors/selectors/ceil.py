@@ -53,9 +53,11 @@ class CEILSelector(EPRSelector[CEILOptions]):
             "training_scale": options.scale,
         }
 
+    def _calls_to_train(self) -> int:
+        return super()._calls_to_train() + self.settings["anchors"] * self.settings["subsets"]
+
     def _fit(self, key: str) -> Fit:
-        anchors, settings = self._anchors(), self.settings
-        calls = len(anchors) * (settings["candidates"] + settings["subsets"])
+        anchors, settings, calls = self._anchors(), self.settings, self._calls_to_train()
         log.info(f"CEIL needs {calls:,} LM calls in all, EPR's included.")
         with costs.saved_seconds() as reused:
             start = self._stored("epr", self._epr_settings(), super()._fit)

@@ -55,6 +55,9 @@ class EPRSelector(TrainedSelector[EPROptionsT]):
             "epochs": self.options.epochs or EPOCHS,
         }
 
+    def _calls_to_train(self) -> int:
+        return self.settings["anchors"] * self.settings["candidates"]
+
     def _teacher(self) -> list[Any]:
         return [self.scorer.identity, self.context.prompts.identity if self.context.prompts else None]
 

@@ -1,6 +1,6 @@
 """Nearest rows under an embedding model, used as its makers declare."""
 
-from typing import ClassVar, TypeVar, cast
+from typing import Annotated, ClassVar, TypeVar, cast
 
 from pydantic import Field
 
@@ -8,7 +8,7 @@ from icl_selectors.core.precision import Precision
 from icl_selectors.encoding.embedder import Embedder
 from icl_selectors.encoding.search import best_rows
 from icl_selectors.examples import Selection
-from icl_selectors.selection.options import ENCODER_HELP, EncoderOptions, Options, PrecisionOption
+from icl_selectors.selection.options import ENCODER_HELP, HARMLESS, EncoderOptions, Options, PrecisionOption
 from icl_selectors.selection.query import Query
 from icl_selectors.selectors.base import Banned
 from icl_selectors.selectors.dense import DenseSelector
@@ -21,7 +21,9 @@ class EmbedderOptions(EncoderOptions):
     dtype: PrecisionOption = Field(
         "float32", description="precision; float32 gives sentence-transformers' own scores, and auto is the fastest"
     )
-    prefix: str | None = Field(None, description="put before every text in place of the model's prompts; E5: 'query: '")
+    prefix: Annotated[str | None, HARMLESS] = Field(
+        None, description="put before every text in place of the model's prompts; E5: 'query: '"
+    )
 
 
 EmbedderOptionsT = TypeVar("EmbedderOptionsT", bound=EmbedderOptions)

@@ -7,6 +7,7 @@ from typing import ClassVar, Literal, TypeVar
 
 import numpy as np
 import torch
+from more_itertools import chunked
 from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor
@@ -20,6 +21,7 @@ from icl_selectors.examples import Example, Selection
 from icl_selectors.selection.options import EncoderOptions
 from icl_selectors.selection.pool import sample_rows
 from icl_selectors.selection.query import Query
+from icl_selectors.selection.typed import typed_queries
 from icl_selectors.selectors.base import QUERY_BLOCK, Banned
 from icl_selectors.selectors.dense import DenseSelector
 
@@ -53,11 +55,13 @@ class MLSMSelector(DenseSelector[MLSMOptionsT]):
 
     def weights(self, queries: Sequence[str | Example]) -> NDArray[np.float32]:
         """Queries x layers. Each row sums to 1."""
-        texts = self._queries(queries)
+        if not hasattr(self, "layers"):
+            raise self._not_fitted()
+        texts = typed_queries(queries)
         found = [torch.empty(0, len(self.layers))]
         with cache.transient():
-            for block in self.blocks(len(texts)):
-                found.append(self._weights(texts[block], self.encoder.encode(texts[block], self.layers)).cpu())
+            for block in chunked(texts, self.block_size):
+                found.append(self._weights(block, self.encoder.encode(block, self.layers)).cpu())
         return torch.cat(found).numpy()
 
     def _idle_options(self) -> dict[str, str]:

@@ -1,6 +1,5 @@
 """The encoder and the language model that a selector may use. Each loads only when the cache lacks something."""
 
-import abc
 import math
 from collections.abc import Sequence
 from importlib.metadata import entry_points
@@ -13,23 +12,21 @@ from icl_selectors.core.scorer import Request, Scorer
 from icl_selectors.errors import SelectorError
 from icl_selectors.selection.context import FitContext, PlainPrompts, Prompts
 from icl_selectors.selection.options import EncoderOptions, Options, ScorerOptions
+from icl_selectors.selection.pipeline import Pipeline
 from icl_selectors.selection.pool import Pool
 from icl_selectors.selection.query import Query
+from icl_selectors.selectors.front import Front
 
 if TYPE_CHECKING:
     from icl_selectors.encoding.encoder import Encoder
 
 
-class Models(abc.ABC):
+class Models(Front[Pipeline]):
     """The part of `BaseSelector` behind `uses_encoder` and `uses_scorer`. Both models are part of the cache key."""
 
     uses_encoder: ClassVar[bool] = False  # adds the options encoder, device and dtype
     uses_scorer: ClassVar[bool] = False  # adds the option scorer
-    name: str
-    options: Any
-    pool: Pool
-    context: FitContext
-    facts: dict[str, Any]
+    _trains: ClassVar[bool] = False  # it has the option checkpoint
     _encoder: "Encoder | None" = None
     _scorer: Scorer | None = None
 
@@ -54,7 +51,7 @@ class Models(abc.ABC):
             named = entry_points(group="icl_selectors.scorers")["hf"].load()
             self._scorer = named(self.options.scorer, getattr(self.options, "device", "auto"))
         if (scorer := self._scorer or self.context.scorer) is None:
-            way_out = ", or checkpoint=DIR" if hasattr(self.options, "checkpoint") else ""
+            way_out = ", or checkpoint=DIR" if self._trains else ""
             raise SelectorError(f"{self.name} needs an LM to score candidates. Pass scorer=NAME{way_out}.")
         return scorer
 
@@ -90,12 +87,8 @@ class Models(abc.ABC):
             raise SelectorError(f"{self.name} tried to learn from an evaluation doc. Keep to `learnable_rows()`.")
         return self._prompts.request([self.pool.ids[shot] for shot in shots], self.pool.ids[row])
 
-    def release_scorer(self) -> None:
-        if self.uses_scorer and (scorer := self._scorer or self.context.scorer):
-            scorer.release()
-
-    @abc.abstractmethod
-    def warn(self, message: str) -> None: ...
+    def _scorer_in_use(self) -> Scorer | None:
+        return (self._scorer or self.context.scorer) if self.uses_scorer else None
 
     @property
     def _prompts(self) -> Prompts:
@@ -112,7 +105,8 @@ class Models(abc.ABC):
     def _scores_in_this_run(self) -> bool:
         return self.uses_scorer
 
-    def _forget_models(self) -> None:
+    def _take_pool(self, pool: Pool, context: FitContext) -> None:
+        super()._take_pool(pool, context)
         self._encoder = self._scorer = None
 
     def _check_encoder(self) -> None:

@@ -1,6 +1,7 @@
 """What the selectors share in which an LM chooses among a doc's nearest rows."""
 
 import abc
+from collections.abc import Sequence
 from itertools import islice
 from typing import ClassVar, TypeVar
 
@@ -41,16 +42,8 @@ class ShortlistSelector(KNNSelector[ShortlistOptionsT]):
         """Whether the LM is an engine, which wants the requests of many blocks in one call."""
         return getattr(self.scorer, "smallest_call", 1) > 1
 
-    def stated_cost(self, queries: list[Query], k: int) -> str:
-        """What a run says before it selects for these docs."""
-        options = self.options
-        k = max(k - options.fixed, options.rerank_shortlist if options.rerank else 0)
-        times = len(self.pool.labels or ()) if options.balance else 1  # each label has a shortlist
-        calls = times * sum(self._most_calls(query, k) for query in queries)
-        return (
-            f"{self.name} needs up to {calls:,} LM calls for {len(queries):,} docs, to choose among the "
-            f"{self._shortlist_size(k):,} nearest rows of each. It is safe to stop and resume."
-        )
+    def _calls_to_rank(self, queries: Sequence[Query], k: int) -> int:
+        return sum(self._most_calls(query, k) for query in queries)
 
     def _resolve(self) -> None:
         super()._resolve()

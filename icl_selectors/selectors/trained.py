@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import torch
 from pydantic import Field
@@ -18,7 +18,7 @@ from icl_selectors.core.precision import precision_name
 from icl_selectors.encoding import forward
 from icl_selectors.errors import SelectorError, UnsuitableTaskError, log
 from icl_selectors.selection.folds import FEWEST_ROWS
-from icl_selectors.selection.options import EncoderOptions
+from icl_selectors.selection.options import HARMLESS, EncoderOptions
 from icl_selectors.selection.query import as_query
 from icl_selectors.selectors.dense import DenseSelector
 from icl_selectors.training import loop
@@ -28,7 +28,7 @@ METHOD = 1  # raise it when the same options would train other weights
 
 
 class TrainedOptions(EncoderOptions):
-    checkpoint: str | None = Field(
+    checkpoint: Annotated[str | None, HARMLESS] = Field(
         None, min_length=1, description="use this folder from `icl-select fit`; do not train"
     )
 
@@ -49,23 +49,18 @@ class TrainedSelector(DenseSelector[TrainedOptionsT]):
     rows: list[int]  # those that it may learn from
     settings: dict[str, Any]  # the options that shape the weights, resolved
     learns_from_outputs = True
-    learns_across_tasks: ClassVar[bool] = False  # one fit serves all the tasks of a run
+    _trains = True
     _checkpoint: Checkpoint | None
 
     def trained(self) -> Checkpoint:
         """The checkpoint that was given, or else the one in the cache, which is made if need be."""
-        if self.stages.fits != [self]:
-            raise UnsuitableTaskError(
-                f"This pool is the evaluation split, so {self.name} learns in folds, and there is no one selector to "
-                "save. Fit it on other rows, with pool=."
-            )
         if self._checkpoint is None:
             self._checkpoint = self._stored(self.method, self.settings, self._fit)
         return self._checkpoint
 
     def save(self, folder: str | Path) -> None:
         """Write the trained selector to a new folder, for `checkpoint=`."""
-        self._require_fitted()
+        self._fitted_source().only_fit()
         self.trained().copy_to(Path(folder).expanduser().absolute())
 
     def resolved_options(self) -> dict[str, Any]:
@@ -73,6 +68,18 @@ class TrainedSelector(DenseSelector[TrainedOptionsT]):
 
     def identity(self) -> list[object]:
         return [*super().identity(), None if self.options.checkpoint else self._fit_keys(self.method, self.settings)[0]]
+
+    @property
+    def _learns_in_this_run(self) -> bool:
+        return not self.options.checkpoint
+
+    def _calls_to_learn(self) -> int:
+        if self._checkpoint or cache.find("checkpoints", self._fit_keys(self.method, self.settings)[0]).exists():
+            return 0
+        return self._calls_to_train()
+
+    def _calls_to_train(self) -> int:
+        return 0
 
     @abc.abstractmethod
     def _resolve_settings(self) -> dict[str, Any]: ...
@@ -99,7 +106,9 @@ class TrainedSelector(DenseSelector[TrainedOptionsT]):
         self.base = self.encoder
 
     def _idle_options(self) -> dict[str, str]:
-        trained_before = self.options.checkpoint and not self.context.own_checkpoint
+        given = self.options.checkpoint
+        # One in the cache is a study's, which trained it with these options.
+        trained_before = given and Path(given) != cache.find("checkpoints", Path(given).name)
         of_training = self.settings.keys() | {"encoder", "epochs"} if trained_before else ()
         return super()._idle_options() | dict.fromkeys(sorted(of_training), "a checkpoint is not trained again")
 

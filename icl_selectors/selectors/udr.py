@@ -12,7 +12,7 @@ from icl_selectors.core.scorer import Request
 from icl_selectors.encoding.search import nearest
 from icl_selectors.errors import log
 from icl_selectors.examples import Example, Selection
-from icl_selectors.selection.lessons import Lesson
+from icl_selectors.selection.context import Lesson
 from icl_selectors.selection.query import Query
 from icl_selectors.selectors.base import QUERY_BLOCK, Banned
 from icl_selectors.selectors.epr import EPROptions, EPRSelector, best_first, draw_anchors, lexical_candidates
@@ -69,11 +69,14 @@ class UDRSelector(EPRSelector[UDROptions]):
             form for one in self._lessons for row in one.rows for form in one.context.forms(one.pool.questions[row])
         ]
 
+    def _calls_to_train(self) -> int:
+        return self.options.rounds * sum(len(self._anchors_of(one)) * self._count(one) for one in self._lessons)
+
     def _fit(self, key: str) -> Fit:
-        calls = sum(len(self._anchors_of(lesson)) * self._count(lesson) for lesson in self._lessons)
+        calls = self._calls_to_train()
         log.info(
-            f"UDR learns from {self._tasks_learnt() or 'the pool'}, and needs {calls * self.options.rounds:,} LM calls "
-            f"in all, {calls:,} in each round."
+            f"UDR learns from {self._tasks_learnt() or 'the pool'}, and needs {calls:,} LM calls in all, "
+            f"{calls // self.options.rounds:,} in each round."
         )
         return self._round(self.options.rounds, key)
 

@@ -4,13 +4,10 @@ These are lists of what is known to be harmless, because back ends take many arg
 trust_remote_code there are attn_implementation, weights_only, vLLM's worker_cls, and whatever comes next.
 """
 
-import re
 from collections.abc import Iterator, Set
 from pathlib import Path
-from types import NoneType, UnionType
-from typing import Annotated, Literal, Union, get_args, get_origin
 
-from icl_selectors.core.task_files import is_task_file, pool_names_task_file
+from icl_selectors.core.task_files import is_task_file
 from icl_selectors.errors import SelectorError, unknown
 from icl_selectors.selection.options import Options
 from icl_selectors.studies.spec import ModelSettings, SamplerSpec, Study
@@ -34,10 +31,6 @@ _GEN_KWARGS = {
     "min_p",
 }
 _GEN_KWARGS |= {"num_beams", "repetition_penalty"}
-# A selector's option is harmless if it is declared as a number or a choice of words, or is one of these. `query` is
-# not, since it is a Jinja template, which lm-eval renders with no sandbox. Nor is `shots`, whose
-# file can name a pool.
-_OPTIONS = {"balance", "device", "encoder", "scorer", "rationales", "rerank", "checkpoint", "prefix"}
 
 
 def refuse_unsafe_settings(study: Study, keys_from_file: Set[str], path: Path) -> None:
@@ -79,23 +72,9 @@ def _unsafe_in_sampler(sampler: SamplerSpec) -> Iterator[str]:
 
 
 def _harmless(sampler: SamplerSpec, option: str, value: object) -> bool:
-    if option == "pool":
-        return isinstance(value, str) and not pool_names_task_file(value)
-    if option == "fixed_by":  # a selector's bare name, and so no module:Class and no options
-        return isinstance(value, str) and re.fullmatch(r"[\w-]+", value) is not None
-    if option in _OPTIONS:
-        return True
     from icl_selectors.selectors.registry import selector_class
 
     options_type = getattr(selector_class(sampler.name), "options_type", Options)
     if option not in options_type.model_fields and options_type is not Options:
         raise unknown(f"{sampler.name} option", option, options_type.model_fields)
-    return option in options_type.model_fields and _names_nothing(options_type.model_fields[option].annotation)
-
-
-def _names_nothing(kind: object) -> bool:
-    if get_origin(kind) in (Union, UnionType):
-        return all(map(_names_nothing, get_args(kind)))
-    if get_origin(kind) is Annotated:
-        return _names_nothing(get_args(kind)[0])
-    return kind in (int, float, NoneType) or get_origin(kind) is Literal
+    return options_type.is_harmless(option, value)

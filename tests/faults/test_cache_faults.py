@@ -9,7 +9,7 @@ import pytest
 
 from icl_selectors import FitContext, Query, SelectorError, cache, make_selector
 from icl_selectors.encoding.models import ModelSource
-from icl_selectors.selection.stored import StoredSelections
+from icl_selectors.selection.pipeline import Pipeline
 
 QUERIES = ["ring my sister", "we are out of cheese"]
 
@@ -18,8 +18,8 @@ QUERIES = ["ring my sister", "we are out of cheese"]
 def select(tiny_encoder, tiny_lm, requests_pool, empty_cache):
     def run(name="mlsm", queries=QUERIES):
         options = {"scorer": tiny_lm, "anchors": 8, "candidates": 4, "epochs": 1} if name == "epr" else {}
-        selector = make_selector(name, encoder=tiny_encoder, **options).attach(requests_pool[:40], FitContext())
-        return StoredSelections(selector).select(list(map(Query, queries)), range(len(queries)), 4)
+        pipeline = Pipeline.of(make_selector(name, encoder=tiny_encoder, **options), requests_pool[:40], FitContext())
+        return pipeline.select_docs(list(map(Query, queries)), range(len(queries)), 4)
 
     return run
 

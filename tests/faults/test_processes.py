@@ -48,7 +48,7 @@ def run(options, pool, cache, log, killed_in=None, at_call=0):
 
     for kind, (module, owner, name) in WORK.items():
         watch(kind, getattr(importlib.import_module(module), owner), name)
-    note(make_selector("epr", **options).fit(pool).select_block([Query("ring my sister")], k=8))
+    note(make_selector("epr", **options).fit(pool)._fitted_source().rank([Query("ring my sister")], k=8))
 
 
 @pytest.fixture(scope="module")

@@ -25,11 +25,12 @@ def test_a_shuffled_copy_in_the_evaluation_split_is_never_shown(evaluate, task):
 def test_a_checkpoint_knows_its_rows_under_another_template(evaluate, task, tiny_encoder, requests_pool, tmp_path):
     from lm_eval.api.task import ConfigurableTask
 
+    from icl_selectors.harness.run import sharing
     from icl_selectors.harness.run.task_selection import TaskSelection
 
     options = {"encoder": tiny_encoder, "epochs": 1}
-    (selection := TaskSelection(ConfigurableTask(config=task()), "ttf", options, 0)).attach(None)
-    selection.selector.learn().save(tmp_path / "saved")
+    sharing.attach([selection := TaskSelection(ConfigurableTask(config=task()), "ttf", options, 0)], None)
+    selection.selector.trained().copy_to(tmp_path / "saved")
     rows, saved = [(row.input, row.output) for row in requests_pool], {"checkpoint": str(tmp_path / "saved")}
     unseen = evaluate(task(doc_to_text="Request: {{text}}"), "ttf", saved)
     assert unseen["fewshot_sampler"]["mine"]["evaluation_docs_trained_on"] == 0
@@ -94,12 +95,13 @@ def test_merged_rows_empty_answers_and_near_copies_are_counted(evaluate, task, w
 def test_a_checkpoint_knows_its_rows_with_shuffled_choices(evaluate, task, tiny_encoder, tmp_path):
     from lm_eval.api.task import ConfigurableTask
 
+    from icl_selectors.harness.run import sharing
     from icl_selectors.harness.run.task_selection import TaskSelection
 
     rows = [(f"Which is number {n}?", (f"it is {n}", "none"), n % 2) for n in range(24)]
     trained = ConfigurableTask(config=choice_task(task, rows[:12], rows[12:]))
-    (selection := TaskSelection(trained, "ttf", {"encoder": tiny_encoder, "epochs": 1}, 0)).attach(None)
-    selection.selector.learn().save(tmp_path / "saved")
+    sharing.attach([selection := TaskSelection(trained, "ttf", {"encoder": tiny_encoder, "epochs": 1}, 0)], None)
+    selection.selector.trained().copy_to(tmp_path / "saved")
     shuffled = [(stem, own[::-1], 1 - at) for stem, own, at in rows[:2]]
     with pytest.raises(SelectorError, match="trained on 2 of"):
         evaluate(choice_task(task, rows[12:], shuffled), "ttf", {"checkpoint": str(tmp_path / "saved")})

@@ -152,8 +152,8 @@ def test_a_task_that_fails_while_it_is_selected_does_not_sink_the_suite(evaluate
             raise UnsuitableTaskError("It is odd.")
         return stock(selector)
 
-    stock = BaseSelector.learn
-    monkeypatch.setattr(BaseSelector, "learn", learn)
+    stock = BaseSelector._check_encoder
+    monkeypatch.setattr(BaseSelector, "_check_encoder", learn)
     records = evaluate([task(task="odd"), task()], "bm25")["fewshot_sampler"]
     assert (records["odd"]["reason"], records["mine"]["status"]) == ("It is odd.", "selected")
 

@@ -127,7 +127,7 @@ def test_the_example_in_the_docs_runs_on_sst5(data_dir, monkeypatch):
 
 
 def test_the_key_covers_a_property_of_the_options_and_an_import_inside_a_method(tmp_path, monkeypatch):
-    from icl_selectors.cache.live_code import describe
+    from icl_selectors.cache.code import code_digest
 
     cell = """
         class Mine(Options):
@@ -139,8 +139,8 @@ def test_the_key_covers_a_property_of_the_options_and_an_import_inside_a_method(
     monkeypatch.syspath_prepend(tmp_path)
     (tmp_path / "my_helper.py").write_text("START = 0")
     exec(textwrap.dedent(cell), notebook := {"__name__": "notebook", "Options": Options, "STEP": 1})
-    keys = [describe(notebook["Mine"])]
+    keys = [code_digest(notebook["Mine"])]
     for scope, name in ((notebook, "STEP"), (vars(sys.modules["my_helper"]), "START")):
         scope[name] = 5
-        keys.append(describe(notebook["Mine"]))
-    assert keys[0] != keys[1] != keys[2] == describe(notebook["Mine"])
+        keys.append(code_digest(notebook["Mine"]))
+    assert keys[0] != keys[1] != keys[2] == code_digest(notebook["Mine"])

@@ -7,8 +7,8 @@ import pytest
 
 from icl_selectors import BaseSelector, Example, FitContext, Selection, SelectorError, make_selector
 from icl_selectors.encoding import forward, sentence_models
+from icl_selectors.selection.pipeline import Pipeline
 from icl_selectors.selection.query import Query
-from icl_selectors.selection.stored import StoredSelections
 
 QUERIES = ["ring my sister", "is it going to snow on friday"]
 
@@ -71,8 +71,8 @@ def test_scores_are_paid_for_once_and_other_weights_select_anew(tiny_reranker, p
 
     def run(k):
         forward.unload()
-        selector = make_selector("bm25", rerank=str(folder), rerank_shortlist=8).attach(pool)
-        return StoredSelections(selector).select([Query(QUERIES[0])], [0], k)[0].ids
+        pipeline = Pipeline.of(make_selector("bm25", rerank=str(folder), rerank_shortlist=8), pool, FitContext())
+        return pipeline.select_docs([Query(QUERIES[0])], [0], k)[0].ids
 
     whole = run(8)
     assert run(3) == whole[:3] and sentence_models._loaded.cache_info().currsize == 0

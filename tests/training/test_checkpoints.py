@@ -31,7 +31,7 @@ def edit(file, **changes):
 
 
 def test_options_of_training_have_no_effect_on_a_given_checkpoint(folder, pool, warnings_logged):
-    make_selector("ceil", checkpoint=str(folder), epochs=3).attach(pool)
+    make_selector("ceil", checkpoint=str(folder), epochs=3).fit(pool)
     assert any("epochs has no effect" in warning for warning in warnings_logged)
 
 
@@ -85,5 +85,5 @@ def test_saving_overwrites_nothing(trained, folder):
 def test_ceil_selects_with_the_scale_that_it_was_trained_with(folder, pool):
     options = json.loads((folder / "selector.json").read_text())["options"]
     edit(folder / "selector.json", options=options | {"training_scale": 0.5})
-    own, given = (make_selector("ceil", checkpoint=str(folder), **scale).attach(pool) for scale in ({}, {"scale": 0.1}))
+    own, given = (make_selector("ceil", checkpoint=str(folder), **scale).fit(pool) for scale in ({}, {"scale": 0.1}))
     assert (own.options.scale, given.options.scale) == (0.5, 0.1)

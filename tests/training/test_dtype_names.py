@@ -7,5 +7,5 @@ def test_the_same_dtype_in_other_words_trains_once(tiny_encoder, requests_pool):
         return make_selector("ttf", **options).fit(requests_pool[:20])
 
     automatic = fitted("auto")
-    name = automatic.recorded_options()["dtype"]
+    name = automatic.resolved_options()["dtype"]
     assert fitted(name).trained().folder == fitted(f"torch.{name}").trained().folder == automatic.trained().folder

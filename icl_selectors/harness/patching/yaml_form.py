@@ -13,7 +13,7 @@ from icl_selectors.harness.patching import compat
 from icl_selectors.harness.protocols import Task, TaskManager
 
 if TYPE_CHECKING:
-    from icl_selectors.selectors.base import BaseSelector
+    from icl_selectors.selectors.front import Front
 
 
 class NamedSampler(ContextSampler):
@@ -47,7 +47,7 @@ def named_sampler(task: Task) -> NamedSampler | None:
     return sampler if isinstance(sampler, NamedSampler) else None
 
 
-def task_options(task: Task, selector: "BaseSelector[Any]") -> dict[str, Any]:
+def task_options(task: Task, selector: "Front[Any]") -> dict[str, Any]:
     """The task's own options. Of those that it wrote for another selector, only the common ones apply."""
     from icl_selectors.selection.options import Options
     from icl_selectors.selectors.registry import selector_class

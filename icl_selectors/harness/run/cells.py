@@ -106,7 +106,6 @@ def select(
         limit=int(limit) if limit and limit >= 1 else limit,
         fewshot_random_seed=seed,
         scorer=scorer,
-        own_checkpoint=bool(sampler.trained_on),
     )
     for selection in plan.selected.values():  # to the run, a checkpoint is free, but the study paid for this one
         selection.record.cold_seconds += training_seconds / len(plan.selected)

@@ -3,26 +3,26 @@
 from typing import Any
 
 from icl_selectors import cache
-from icl_selectors.cache.code_files import CodeFiles
+from icl_selectors.cache.code import code_digest
 from icl_selectors.core.secrets import without_secrets
 from icl_selectors.harness.run.plan import Plan
 
 
 def plan_fingerprint(plan: Plan) -> str:
     """Changes whenever a prompt or a score could, for the same model."""
-    code = CodeFiles()
+    code: list[object] = []
     parts: list[object] = [{key: value for key, value in plan.arguments.items() if not key.startswith("task")}]
     for group in plan.loaded["groups"].values():
-        parts.append(code.describe([group.name, group.child_names, group.aggregate_metric_list]))
+        code.append([group.name, group.child_names, group.aggregate_metric_list])
     for name, task in plan.loaded["tasks"].items():
         sampler = getattr(task, "sampler", None)
         metrics = getattr(task, "_metric_fn_list", None), task.aggregation()  # a task file may name one by a word
-        parts.append(code.describe([name, type(task), type(sampler), _settings(task), metrics]))
+        code.append([name, type(task), type(sampler), _settings(task), metrics])
         if selection := plan.selected.get(name):
             parts.append(selection.fingerprint())
         else:
             parts += [list(task.eval_docs), list(getattr(sampler, "df", ()))]
-    return cache.digest(parts, code.digest())
+    return cache.digest(parts, code_digest(code, live=False))
 
 
 def _settings(task: Any) -> dict[str, Any]:

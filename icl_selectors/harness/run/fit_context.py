@@ -13,7 +13,7 @@ from icl_selectors.selection.context import FitContext
 LONGEST_INSTRUCTION = 200  # characters, so that it leaves an encoder room for the question
 
 
-def fit_context(tasks: Sequence[TaskRows], scorer: Scorer | None, own_checkpoint: bool = False) -> FitContext:
+def fit_context(tasks: Sequence[TaskRows], scorer: Scorer | None) -> FitContext:
     """For tasks that have one pool."""
     first = tasks[0]
 
@@ -34,7 +34,6 @@ def fit_context(tasks: Sequence[TaskRows], scorer: Scorer | None, own_checkpoint
         untemplated=lambda question: untemplated().get(question),
         holds_docs=first.shared or _is_mostly_docs(tasks),
         instruction=_instruction(first.task),
-        own_checkpoint=own_checkpoint,
     )
 
 

@@ -3,18 +3,21 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from icl_selectors.core.pairs import split_list
 from icl_selectors.core.scorer import Scorer
 from icl_selectors.encoding import forward
 from icl_selectors.errors import SelectorError, UnsuitableTaskError
 from icl_selectors.harness.protocols import TaskManager
+from icl_selectors.harness.run import sharing
 from icl_selectors.harness.run.plan import load_tasks
+from icl_selectors.harness.run.replaying import selection_kind
 from icl_selectors.harness.run.selecting import refuse_ignored_controls
 from icl_selectors.harness.run.task_selection import TaskSelection
 from icl_selectors.harness.tasks.library import Library
 from icl_selectors.harness.tasks.sources import Sources
+from icl_selectors.selection.pipeline import Pipeline
 from icl_selectors.selectors.registry import Sampler, make_selector
 from icl_selectors.selectors.trained import TrainedSelector
 
@@ -33,7 +36,7 @@ def read_task(
     loaded = load_tasks(manager, [task])
     (one,) = loaded["tasks"].values()
     with _naming(task):
-        selection = TaskSelection(one, sampler, options, seed, Library(Sources(manager, loaded)))
+        selection = selection_kind(sampler)(one, sampler, options, seed, Library(Sources(manager, loaded)))
         refuse_ignored_controls([selection])
         selection.write_rationales(scorer)
     return selection
@@ -44,7 +47,7 @@ def open_task(
 ) -> TaskSelection:
     selection = read_task(task, sampler, options, seed, manager, scorer)
     with _naming(task):
-        selection.attach(scorer)
+        sharing.attach([selection], scorer)
     return selection
 
 
@@ -72,10 +75,10 @@ def _open_together(
         with _naming(name):
             selections.append(TaskSelection(task, sampler, options, seed, library))
     first, *others = selections
-    if odd := [other.name for other in others if other.sharing_key != first.sharing_key]:
+    if odd := [other.name for other in others if sharing.sharing_key(other) != sharing.sharing_key(first)]:
         raise SelectorError(f"{first.name} and {odd[0]} cannot share one fit: their files set different options.")
     with _naming(", ".join(names)):
-        first.attach(scorer, others)
+        sharing.attach(selections, scorer)
     return first
 
 
@@ -90,12 +93,12 @@ def fit_on_task(
         raise SelectorError(f"{sampler} trains nothing, so there is nothing to save. Fit ttf, epr, ceil or udr.")
     names = task_names(task)
     if blank.learns_across_tasks:
-        selector = _open_together(names, sampler, options, seed, scorer, task_manager).selector
+        source = _open_together(names, sampler, options, seed, scorer, task_manager).source
     elif len(names) > 1:
         raise SelectorError(f"{sampler} learns from one task. Name one, or fit udr, which learns from several.")
     else:
-        selector = open_task(task, sampler, options, seed, scorer, task_manager).selector
-    assert isinstance(selector, TrainedSelector)
+        source = open_task(task, sampler, options, seed, scorer, task_manager).source
+    selector = cast(TrainedSelector[Any], cast(Pipeline, source).only_fit())
     try:
         return selector.trained().folder
     finally:

@@ -20,7 +20,7 @@ from icl_selectors.harness.run.selecting import RunSettings, Samples, select_for
 from icl_selectors.harness.run.stock_task import StockTask
 from icl_selectors.harness.run.task_selection import TaskSelection
 from icl_selectors.harness.tasks.sources import Sources
-from icl_selectors.selectors.base import check_shots
+from icl_selectors.selection.typed import check_shots
 from icl_selectors.selectors.registry import Sampler, check_sampler
 
 
@@ -59,9 +59,8 @@ def plan_run(
     random_seed: int | None = DEFAULT_RANDOM_SEED,
     numpy_random_seed: int | None = DEFAULT_OTHER_SEED,
     torch_random_seed: int | None = DEFAULT_OTHER_SEED,
-    own_checkpoint: bool = False,
 ) -> Plan:
-    """Load the tasks and rank their shots. The arguments are those of `simple_evaluate` or of `FitContext`."""
+    """Load the tasks and rank their shots. The arguments are those of `simple_evaluate`."""
     patches.apply_all()
     options = parse_options(fewshot_sampler_args)
     check_sampler(fewshot_sampler, options)
@@ -71,9 +70,7 @@ def plan_run(
     seeds = {"random_seed": random_seed, "numpy_random_seed": numpy_random_seed, "torch_random_seed": torch_random_seed}
     loaded = load_tasks(task_manager, tasks, **seeds)
     samples = in_order(samples)
-    request = RunSettings(
-        fewshot_sampler, options, scorer, num_fewshot, limit, samples, fewshot_random_seed, own_checkpoint
-    )
+    request = RunSettings(fewshot_sampler, options, scorer, num_fewshot, limit, samples, fewshot_random_seed)
     plan = Plan(loaded, *select_for(loaded["tasks"], request, Sources(task_manager, loaded)))
     records = [one.record for one in plan.selected.values()] + [one.record for one in plan.stock.values()]
     if fewshot_sampler is not None and records:

@@ -20,7 +20,7 @@ from icl_selectors.harness.tasks.rendering import render, writes_own_prompts
 from icl_selectors.harness.tasks.shots import Shot, as_shot
 from icl_selectors.harness.tasks.task_pool import Entry, TaskPool
 from icl_selectors.harness.tasks.task_rows import TaskRows
-from icl_selectors.selection import common_options
+from icl_selectors.selection.notes import report_merged
 from icl_selectors.selection.options import Options
 from icl_selectors.selection.pool import Pool
 from icl_selectors.selection.unseen import EvaluationDocs
@@ -61,7 +61,7 @@ class Rationales:
     def write(self, scorer: Scorer | None) -> tuple[TaskPool, dict[str, Any], float]:
         """The pool of the rows that the LM got right, what to record, and the seconds that the cache saved."""
         pool, writer = self._rows.pool, writer_for(self._options, scorer)
-        common_options.report_merged(self._name, self.distinct)
+        report_merged(self._name, self.distinct)
         entries = [pool.entries[position] for position in self._asked]
         docs, shots = [doc for doc, _ in self._own_shots], [shot for _, shot in self._own_shots]
         requests = [_request(one, render(one.shot.task, one.doc, docs, shots)).args for one in entries]

@@ -1,36 +1,90 @@
-"""Checks that a task is still the one whose shots were saved. The selector itself checks each shot."""
+"""A task whose shots are those of an earlier run. It must still be the task that was saved."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from typing import Any
 
 from icl_selectors.errors import SelectorError, log
 from icl_selectors.examples import Selection
+from icl_selectors.harness.run.configuring import Setup
+from icl_selectors.harness.run.task_selection import TaskSelection
 from icl_selectors.harness.tasks.task_rows import TaskRows
+from icl_selectors.selection.context import FitContext
+from icl_selectors.selection.options import Options
+from icl_selectors.selection.query import Query
+from icl_selectors.selection.replay import Replay
+from icl_selectors.selectors.front import Front
+from icl_selectors.selectors.registry import Sampler, make_selector, selector_class
 from icl_selectors.selectors.replay import ReplaySelector
 
 
-def check_replay(selector: ReplaySelector, rows: TaskRows, ranked: Mapping[int, Selection], shots: int) -> None:
-    saved, pool = selector.saved, rows.pool
-    assert saved
-    if shots > saved.shots:
-        raise SelectorError(f"{saved.path} has {saved.shots} shots for each doc, not {shots}. Leave --num_fewshot out.")
-    for position in ranked:
-        before, now = saved.by_id[position], rows.as_logged(position)
-        for field, value in (before.doc or {}).items():
-            if json.dumps(now.get(field)) != json.dumps(value):
-                raise saved.changed(f"{field} of doc {position}", now.get(field), value)
-        if before.doc_digest not in (None, rows.doc_digest(position)):
-            raise saved.differs(f"doc {position} has its old query, but another of its fields has changed")
-    sizes = pool.sizes
-    if saved.pool_sources and list(sizes.values()) != list(saved.pool_sources.values()):
-        raise saved.differs(f"the pool has {_rows(sizes)}, and had {_rows(saved.pool_sources)}")
-    if saved.pool_digest not in (None, pool.digest):
-        raise saved.differs(
-            f"the pool ({', '.join(sizes)}) differs in a row that is no shot, or in the shots' template"
-        )
-    copies = {position: set(pool.copies.of(rows.questions[position])) for position in ranked}
-    if shown := sum(not copies[position].isdisjoint(one.ids) for position, one in ranked.items()):
-        log.warning(f"{rows.task.config.task}: the saved shots show {shown:,} docs a copy of their own question.")
+def selection_kind(sampler: Sampler) -> type[TaskSelection]:
+    """The one place that tells a replay from a method."""
+    return ReplayedTask if issubclass(selector_class(sampler), ReplaySelector) else TaskSelection
+
+
+class ReplayedTask(TaskSelection):
+    restores_shots = True
+
+    @property
+    def pool_key(self) -> Hashable:
+        return id(self)
+
+    def source_for(self, context: FitContext) -> Replay:
+        source = _CheckedReplay.of(self.selector, self._saved, self.rows.pool.examples, context)
+        source.rows = self.rows
+        return source
+
+    def _configured(self, setup: Setup) -> Front[Any]:
+        """The saved shots are read before the task, whose pool they name."""
+        asked: Any = make_selector(setup.sampler, **setup.given)
+        self._saved = saved = asked.read(self.name)
+        self.default_shots = saved.shots
+        restored = {
+            name: saved.options[name]
+            for name, field in Options.model_fields.items()
+            if Options.traits(name).replayed and saved.options.get(name, field.default) != field.default
+        }
+        for name, value in restored.items():
+            if not Options.is_harmless(name, value) and value not in (setup.presets.get(name), setup.given.get(name)):
+                raise SelectorError(
+                    f"The saved shots used {name}={value!r}, which could run code. If you trust it, pass it too."
+                )
+        return make_selector(asked, seed=saved.seed, **restored | setup.given)
+
+    def _unwritten_rationales(self) -> None:
+        if texts := self._saved.rationales():
+            rows = enumerate(self.rows.pool.examples)
+            written = {position: texts[row.number] for position, row in rows if row.number in texts}
+            self.rows.pool = self.rows.pool.with_rationales(written, keep_others=True)
+            self.record.rationales = self._saved.written
+
+
+class _CheckedReplay(Replay):
+    """A replay checks each shot. This checks the docs and the rest of the pool too."""
+
+    rows: TaskRows
+
+    def select_docs(self, queries: Sequence[Query], wanted: Collection[int], k: int) -> dict[int, Selection]:
+        ranked, saved, rows, pool = super().select_docs(queries, wanted, k), self.saved, self.rows, self.rows.pool
+        for position in ranked:
+            before, now = saved.by_id[position], rows.as_logged(position)
+            for field, value in (before.doc or {}).items():
+                if json.dumps(now.get(field)) != json.dumps(value):
+                    raise saved.changed(f"{field} of doc {position}", now.get(field), value)
+            if before.doc_digest not in (None, rows.doc_digest(position)):
+                raise saved.differs(f"doc {position} has its old query, but another of its fields has changed")
+        sizes = pool.sizes
+        if saved.pool_sources and list(sizes.values()) != list(saved.pool_sources.values()):
+            raise saved.differs(f"the pool has {_rows(sizes)}, and had {_rows(saved.pool_sources)}")
+        if saved.pool_digest not in (None, pool.digest):
+            raise saved.differs(
+                f"the pool ({', '.join(sizes)}) differs in a row that is no shot, or in the shots' template"
+            )
+        copies = {position: set(pool.copies.of(rows.questions[position])) for position in ranked}
+        if shown := sum(not copies[position].isdisjoint(one.ids) for position, one in ranked.items()):
+            log.warning(f"{rows.task.config.task}: the saved shots show {shown:,} docs a copy of their own question.")
+        return ranked
 
 
 def _rows(sizes: Mapping[str, int]) -> str:

@@ -14,12 +14,13 @@ from icl_selectors.core.scorer import Scorer
 from icl_selectors.errors import NoEffectError, SelectorError, UnsuitableTaskError, log
 from icl_selectors.harness.patching.yaml_form import named_sampler
 from icl_selectors.harness.protocols import Task
+from icl_selectors.harness.run import sharing
+from icl_selectors.harness.run.replaying import selection_kind
 from icl_selectors.harness.run.stock_task import StockTask
 from icl_selectors.harness.run.task_selection import TaskSelection
 from icl_selectors.harness.tasks.library import Library
 from icl_selectors.harness.tasks.sources import Sources
 from icl_selectors.selectors.registry import Sampler, selector_class, stock_name
-from icl_selectors.selectors.replay import ReplaySelector
 
 Samples = Mapping[str, Sequence[int]]
 
@@ -33,7 +34,6 @@ class RunSettings:
     limit: float | None
     samples: Samples | None
     seed: int | None
-    own_checkpoint: bool = False
 
 
 def select_for(
@@ -75,44 +75,50 @@ class _Selecting:
         request, shots = self._request, {}
         for name, sampler in self._samplers.items():
             with self._keeping_stock([name]):
-                shots[name] = _shots(self._tasks[name], request.num_fewshot, selector_class(sampler) is ReplaySelector)
+                shots[name] = _shots(self._tasks[name], request.num_fewshot, selection_kind(sampler).restores_shots)
         library.read_docs_first(self._tasks[name] for name in shots)
         seed = DEFAULT_OTHER_SEED if request.seed is None else request.seed
         for name, count in shots.items():
             with self._keeping_stock([name]):
-                selection = TaskSelection(self._tasks[name], self._samplers[name], request.options, seed, library)
+                sampler = self._samplers[name]
+                selection = selection_kind(sampler)(self._tasks[name], sampler, request.options, seed, library)
                 positions = _positions(selection, request.limit, (request.samples or {}).get(name))
-                self._work[name] = (positions, count or selection.saved_shots)
+                self._work[name] = (positions, count or selection.default_shots)
                 self.selected[name] = selection
-                self._sharing[selection.sharing_key].append(name)
+                self._sharing[sharing.sharing_key(selection)].append(name)
         refuse_ignored_controls(self.selected.values())
 
     def attach(self) -> None:
         for names in self._sharing.values():
             with self._keeping_stock(names):
-                first, *others = (self.selected[name] for name in names)
-                first.attach(self._request.scorer, others, self._request.own_checkpoint)
+                sharing.attach([self.selected[name] for name in names], self._request.scorer)
                 for name in names:
-                    first.selector.stages.check(self._work[name][1])
+                    self.selected[name].source.check(self._work[name][1])
         if "pool" in self._request.options and not self.selected:  # a slip in it must not pass for a finished run
             self._stop_at_a_refusal()
         for kept in self.stock.values():
             kept.warn()
 
     def rank(self) -> None:
-        for names in self._sharing.values():
-            selections = {name: self.selected[name] for name in names if name in self.selected}
-            try:
-                for name, selection in selections.items():
-                    log.info(f"{name}: selecting {self._work[name][1]} shots with {selection.record.selector}.")
-                    with self._keeping_stock([name]):
-                        selection.select(*self._work[name])
-                    if name in self.stock:
-                        self.stock[name].warn()
-            finally:
-                for selection in selections.values():
-                    selection.selector.release()
-                    selection.drop_selector()
+        """A scorer stays loaded for as long as one task after another asks it."""
+        loaded: list[Scorer] = []
+        try:
+            for name in [name for names in self._sharing.values() for name in names if name in self.selected]:
+                selection = self.selected[name]
+                needed = selection.source.scorers()
+                for scorer in loaded:
+                    if scorer not in needed:
+                        scorer.release()
+                loaded = needed
+                log.info(f"{name}: selecting {self._work[name][1]} shots with {selection.record.selector}.")
+                with self._keeping_stock([name]):
+                    selection.select(*self._work[name])
+                if name in self.stock:
+                    self.stock[name].warn()
+                selection.drop_selector()
+        finally:
+            for scorer in loaded:
+                scorer.release()
 
     @contextmanager
     def _keeping_stock(self, names: Sequence[str]) -> Iterator[None]:
@@ -146,12 +152,12 @@ def refuse_ignored_controls(selections: Collection[TaskSelection]) -> None:
             log.warning(f"{problem} This task runs without it.")
 
 
-def _shots(task: Task, num_fewshot: int | None, replays: bool) -> int | None:
+def _shots(task: Task, num_fewshot: int | None, restored: bool) -> int | None:
     """None for as many as were saved."""
     own = task.get_config("num_fewshot")
     if own == 0:
         raise NoEffectError("Its num_fewshot is 0, which a task's YAML keeps even against --num_fewshot.")
-    if replays and num_fewshot is None:
+    if restored and num_fewshot is None:
         return None
     if not (shots := own if num_fewshot is None else num_fewshot):
         raise NoEffectError("It runs with no shots. Pass --num_fewshot N.")

@@ -1,10 +1,10 @@
-"""The shots that a selector ranks for one task, before any model is known."""
+"""One task's rows and its ranked shots, before any model is known."""
 
 import time
-from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 from icl_selectors import cache
 from icl_selectors.core.record import Record
@@ -12,47 +12,53 @@ from icl_selectors.core.scorer import Scorer
 from icl_selectors.errors import log
 from icl_selectors.examples import Selection
 from icl_selectors.harness.protocols import Task
-from icl_selectors.harness.run.configuring import drop_unfit_controls, selector_for
-from icl_selectors.harness.run.fit_context import fit_context
+from icl_selectors.harness.run.configuring import Setup, unfit_controls, without_options
 from icl_selectors.harness.run.rationales import Rationales
-from icl_selectors.harness.run.replaying import check_replay
 from icl_selectors.harness.tasks.library import Library
 from icl_selectors.harness.tasks.shots import Shot
 from icl_selectors.harness.tasks.splits import other_splits
 from icl_selectors.harness.tasks.task_rows import TaskRows
+from icl_selectors.selection.context import FitContext
 from icl_selectors.selection.labels import Relabelling
-from icl_selectors.selection.lessons import lessons_of
-from icl_selectors.selection.options import Options
-from icl_selectors.selection.pool import Pool
-from icl_selectors.selection.saved_shots import SavedShots
-from icl_selectors.selection.stored import StoredSelections
-from icl_selectors.selectors.base import BaseSelector
+from icl_selectors.selection.protocols import ShotSource
+from icl_selectors.selectors.front import Front
 from icl_selectors.selectors.registry import Sampler
-from icl_selectors.selectors.replay import ReplaySelector
 
 
 class TaskSelection:
-    """Construction reads the task and `attach` checks the pool against the selector. `select` does the work."""
+    """Construction reads the task, `sharing.attach` gives it its `source`, and `select` does the work."""
 
-    _stored: StoredSelections
+    source: ShotSource
+    restores_shots: ClassVar[bool] = False  # it has `default_shots`, which go before the task's own number
+    default_shots = 0
 
     def __init__(
-        self, task: Task, sampler: Sampler, options: Mapping[str, Any], seed: int, library: Library | None = None
+        self,
+        task: Task,
+        sampler: Sampler,
+        options: Mapping[str, Any],
+        seed: int,
+        library: Library | None = None,
+        *,
+        rows: TaskRows | None = None,
     ) -> None:
-        started = time.perf_counter()
+        """`rows` are the task's, where they have been read and written already."""
+        started, setup = time.perf_counter(), Setup(task, sampler, options, seed)
         self.name: str = task.config.task
-        self.selector = selector_for(task, sampler, options, seed)
-        self.seed = self.selector.seed
-        self.rows = rows = TaskRows(task, self.selector.options, self.seed, library)
-        ignored = drop_unfit_controls(self.selector, rows)
+        selector = self._configured(setup)
+        self.seed = selector.seed
+        unread = rows is None
+        self.rows = rows = rows or TaskRows(task, selector.options, self.seed, library)
+        ignored = unfit_controls(selector.options, rows)
+        self.selector = without_options(selector, ignored) if ignored else selector
         self.options = self.selector.options
         self.relabelling = Relabelling(self.options.labels, rows.pool.labels or (), self.seed)
         self.ranked: dict[int, Selection] = {}
-        given = sampler.options.given() if isinstance(sampler, BaseSelector) else {}
         self.record = Record(
             status="selected",
-            selector=self.selector.name,
-            given_options=given | dict(options),
+            selector=selector.name,
+            given_options=setup.given,
+            default_options=setup.needless(selector.options),
             seed=seed if self.seed == seed % 2**63 else self.seed,
             encoder_revision=None,
             controls_ignored=ignored,
@@ -62,103 +68,42 @@ class TaskSelection:
             unusable_rows=rows.pool.unusable_rows,
             rows_without_answer=rows.pool.rows_without_answer,
         )
-        self._rationales: Rationales | None = None
-        self._saved_seconds = 0.0
-        if isinstance(self.selector, ReplaySelector):
-            self._show_saved_rationales(self.selector.saved)
-        elif self.options.rationales:
-            self._rationales = Rationales(rows, self.options, self.seed)
-        self.record.seconds = time.perf_counter() - started
-
-    def _show_saved_rationales(self, saved: SavedShots | None) -> None:
-        if saved and (texts := saved.rationales()):
-            rows = enumerate(self.rows.pool.examples)
-            written = {position: texts[row.number] for position, row in rows if row.number in texts}
-            self.rows.pool = self.rows.pool.with_rationales(written, keep_others=True)
-            self.record.rationales = saved.written
-
-    def write_rationales(self, scorer: Scorer | None) -> None:
-        """Narrows the pool to the rows that have one, if they are asked for and not yet written."""
-        if self._rationales is None or self.record.rationales:
-            return
-        self.rows.pool, self.record.rationales, self._saved_seconds = self._rationales.write(scorer)
-        sampled = {name: value for name, value in self.options.given().items() if name != "pool_size"}
-        self.selector.configure(self.seed, sampled)  # the sample was drawn before the LM answered it
-
-    @property
-    def sharing_key(self) -> Hashable:
-        """Equal for the tasks that one fit can serve."""
-        if not self.learns_across_tasks:
-            return self.pool_key
-        of_training = {name: value for name, value in self.options.given().items() if name not in Options.model_fields}
-        return self.selector.name, cache.digest(of_training), self.seed
+        self._rationales = self._unwritten_rationales() if unread else None
+        self.record.seconds = self.record.cold_seconds = time.perf_counter() - started
 
     @property
     def pool_key(self) -> Hashable:
-        """Equal for the tasks that one selector can serve."""
-        alone = self.name if isinstance(self.selector, ReplaySelector) or self._rationales else None
+        """Equal for the tasks that one source of shots can serve."""
+        alone = self.name if self._rationales else None
         return id(self.rows.pool), self.selector.name, cache.digest(self.options.given()), self.rows.shared, alone
 
-    @property
-    def learns_across_tasks(self) -> bool:
-        return getattr(self.selector, "learns_across_tasks", False) and not self.options.checkpoint
+    def write_rationales(self, scorer: Scorer | None) -> None:
+        """Narrows the pool to the rows that have one, if they are asked for and not yet written."""
+        if self._rationales and not self.record.rationales:
+            self.rows.pool, self.record.rationales, saved = self._rationales.write(scorer)
+            self.record.cold_seconds += saved
 
-    @property
-    def saved_shots(self) -> int:
-        return self.selector.saved.shots if isinstance(self.selector, ReplaySelector) and self.selector.saved else 0
-
-    def attach(
-        self, scorer: Scorer | None, others: Sequence["TaskSelection"] = (), own_checkpoint: bool = False
-    ) -> None:
-        """`others` share the fit, which learns from none of their docs either."""
-        started, by_pool = time.perf_counter(), defaultdict(list)
-        for selection in (self, *others):
-            selection.write_rationales(scorer)
-            by_pool[selection.pool_key].append(selection)
-        groups = list(by_pool.values())
-        contexts = [fit_context([selection.rows for selection in group], scorer, own_checkpoint) for group in groups]
-        if len(groups) > 1:
-            pools = [
-                Pool(first.rows.pool.examples, first.selector.options.pool_size, self.seed) for first, *_ in groups
-            ]
-            if lessons := lessons_of(list(zip(pools, contexts, strict=True))):
-                # The lessons hold no doc, so even a pool that does needs no folds.
-                contexts = [replace(context, lessons=lessons, holds_docs=False) for context in contexts]
-        for group, context in zip(groups, contexts, strict=True):
-            selector = group[0].selector.attach(group[0].rows.pool.examples, context)
-            stored = StoredSelections(selector)
-            for selection in group:
-                selection.selector, selection._stored = selector, stored
-        self.record.seconds += time.perf_counter() - started
+    def source_for(self, context: FitContext) -> ShotSource:
+        return self.selector._shot_source(self.rows.pool.examples, context)
 
     def select(self, positions: Sequence[int], shots: int) -> None:
         """Rank for these docs of the evaluation split, into `ranked`. Its ids are positions in `rows.pool`."""
-        started, selector, record = time.perf_counter(), self.selector, self.record
-        self.ranked = self._stored.select(self.rows.queries, positions, shots)
-        if isinstance(selector, ReplaySelector):
-            check_replay(selector, self.rows, self.ranked, shots)
-        record.update(selector.facts)
-        record.options, record.shots_requested = selector.recorded_options(), shots
-        record.pool_size = len(selector.pool)
-        record.merged_rows, record.merged_rows_that_disagree = selector.pool.merged, selector.pool.disagreeing
-        if self._rationales:
-            asked = self._rationales.distinct
-            record.options["pool_size"] = self.options.pool_size
-            record.merged_rows, record.merged_rows_that_disagree = asked.merged, asked.disagreeing
-        record.cold_seconds = round(record.seconds + self._saved_seconds + self._stored.cold_seconds, 3)
+        started, record, pool = time.perf_counter(), self.record, self.source.selector.pool
+        self.ranked = self.source.select_docs(self.rows.queries, positions, shots)
+        record.update(self.source.selector.facts)
+        record.options, record.shots_requested, record.pool_size = self.source.recorded_options(), shots, len(pool)
+        whole = self._rationales.distinct if self._rationales else pool
+        record.merged_rows, record.merged_rows_that_disagree = whole.merged, whole.disagreeing
+        record.cold_seconds = round(record.cold_seconds + self.source.cold_seconds, 3)
         record.seconds = round(record.seconds + time.perf_counter() - started, 3)
         self._warn_of_small_pool(shots)
 
-    def _warn_of_small_pool(self, shots: int) -> None:
-        size, problems = self.record.pool_size, []
-        if (fewest := min((len(ranked.ids) for ranked in self.ranked.values()), default=shots)) < shots:
-            problems.append(f", too few for {shots} shots. Some docs get only {fewest}")
-        if size - self.rows.shared <= shots:
-            splits = ", ".join(f"{name} ({rows:,} rows)" for name, rows in other_splits(self.rows.task).items())
-            others = f"The task's other splits are {splits}: name one" if splits else "Name a larger one"
-            problems.append(f". Every doc gets them all, so only their order changes. {others} with pool=")
-        if problems:
-            log.warning(f"{self.name}: the pool has {size} distinct rows{''.join(problems)}.")
+    @contextmanager
+    def timed(self) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self.record.seconds += time.perf_counter() - started
+        self.record.cold_seconds += time.perf_counter() - started
 
     def shot(self, position: int) -> Shot:
         """A row of the pool as prompts show it."""
@@ -170,9 +115,26 @@ class TaskSelection:
         """Changes whenever one of its prompts, or what is recorded of it, could."""
         rows, options = self.rows, self.options
         docs = [(rows.docs[position], ranked.ids, ranked.fixed) for position, ranked in self.ranked.items()]
-        shown = [options.order, options.max_tokens, options.labels, self.seed, rows.pool.identity, docs]
-        return cache.digest(*shown, *filter(None, [self.record.rationales]))
+        showing = {name: value for name, value in options if options.traits(name).step == "showing"}
+        return cache.digest(showing, self.seed, rows.pool.identity, docs, self.record.rationales)
 
     def drop_selector(self) -> None:
         """Let go of its vectors, which may be on the GPU."""
-        del self.selector, self._stored
+        del self.selector, self.source
+
+    def _configured(self, setup: Setup) -> Front[Any]:
+        return setup.selector()
+
+    def _unwritten_rationales(self) -> Rationales | None:
+        return Rationales(self.rows, self.options, self.seed) if self.options.rationales else None
+
+    def _warn_of_small_pool(self, shots: int) -> None:
+        size, problems = self.record.pool_size, []
+        if (fewest := min((len(ranked.ids) for ranked in self.ranked.values()), default=shots)) < shots:
+            problems.append(f", too few for {shots} shots. Some docs get only {fewest}")
+        if size - self.rows.shared <= shots:
+            splits = ", ".join(f"{name} ({rows:,} rows)" for name, rows in other_splits(self.rows.task).items())
+            others = f"The task's other splits are {splits}: name one" if splits else "Name a larger one"
+            problems.append(f". Every doc gets them all, so only their order changes. {others} with pool=")
+        if problems:
+            log.warning(f"{self.name}: the pool has {size} distinct rows{''.join(problems)}.")

@@ -8,8 +8,7 @@ from typing import Any
 
 import datasets
 
-from icl_selectors import cache
-from icl_selectors.cache import live_code
+from icl_selectors.cache.code import code_digest
 from icl_selectors.errors import SelectorError, UnsuitableTaskError, brief
 from icl_selectors.harness.patching import compat
 from icl_selectors.harness.protocols import Doc, Task, TaskManager
@@ -97,7 +96,7 @@ class Sources:
 def code_key(value: object) -> str:
     """Equal for two tasks' templates or functions that do the same."""
     try:
-        return cache.digest(live_code.describe(value))
+        return code_digest(value)
     except (TypeError, ValueError, RecursionError):
         return str(id(value))
 

@@ -55,7 +55,7 @@ class ForecastSelector(MLSMSelector[ForecastOptions]):
     def _index(self) -> None:
         learnable = self.learnable_rows()
         rows = [learnable[place] for place in sample_rows(len(learnable), MOST_ROWS, self.seed)]
-        aligns = getattr(self.options, "overlap", None) == "tokens"  # an older pickle has MLSM's options
+        aligns = self.options.overlap == "tokens"
         matches = self._matches(self.pool.inputs, self._expert_layers(), rows) if aligns else []
         super()._index()
         self.facts |= {"rows_learnt_from": len(rows), "skill": None, "penalty": None, "blend": None}

@@ -1,0 +1,162 @@
+"""From a pool and a method to each doc's ranked shots: the rows, the exclusions, the ranking and the cache."""
+
+import json
+from collections.abc import Collection, Sequence
+from functools import cached_property
+from typing import Any, Self
+
+from more_itertools import chunked, unique_everseen
+
+from icl_selectors import cache
+from icl_selectors.cache.code import code_digest
+from icl_selectors.core.scorer import Scorer
+from icl_selectors.errors import UnsuitableTaskError, log
+from icl_selectors.examples import Example, Selection
+from icl_selectors.selection import notes
+from icl_selectors.selection.assembly import Assembly
+from icl_selectors.selection.context import FitContext
+from icl_selectors.selection.exclusions import Exclusions
+from icl_selectors.selection.pool import Pool
+from icl_selectors.selection.protocols import Cost, Facts, Method
+from icl_selectors.selection.query import Query
+from icl_selectors.selection.stored import Block, StoredSelections
+
+
+class Pipeline:
+    """A `ShotSource`. Tasks that share a pool share one of these."""
+
+    cold_seconds = 0.0
+
+    def __init__(self, parts: Assembly, settings: dict[str, Any] | None = None, *, learnt: bool = False) -> None:
+        """`settings` are what the method's constructor set. Without them, its shots are not cached."""
+        self.parts, self.selector, self._settings, self._learnt = parts, parts.method, settings, learnt
+        self._exclusions = Exclusions(self.selector.pool, self.selector.options)
+        self._ranking = parts.ranking()
+
+    @classmethod
+    def of(cls, method: Method, rows: Sequence[Example], context: FitContext) -> Self:
+        """Checks the method against the pool, and loads no model."""
+        settings = method._own_settings() if method.cached else None
+        pool = Pool(rows, method.options.pool_size, method.seed).withholding(context.withheld)
+        pipeline = cls(Assembly.of(method, pool, context), settings)
+        notes.report_merged(context.task or method.name, pool)
+        notes.warn_of_idle(method, pipeline._idle_options())
+        return pipeline
+
+    def only_fit(self) -> Method:
+        if len(self.parts.fits) > 1:
+            raise UnsuitableTaskError(
+                f"This pool is the evaluation split, so {self.selector.name} learns in folds, and there is no one "
+                "selector to save. Fit it on other rows, with pool=."
+            )
+        return self.selector
+
+    def recorded_options(self) -> dict[str, Any]:
+        fits = self.parts.fits
+        return fits[0].resolved_options() | {"folds": len(fits) if len(fits) > 1 else None}
+
+    def scorers(self) -> list[Scorer]:
+        return list(unique_everseen(filter(None, (one._scorer_in_use() for one in self.parts.methods())), key=id))
+
+    def check(self, k: int) -> None:
+        self._stored  # noqa: B018  (its key names the models, so a missing one is refused here)
+        self._ranking.check(k)
+
+    def learn(self) -> Self:
+        if not self._learnt:
+            found = self._ranking.learn()
+            self.selector.facts |= notes.joined(self.selector.facts, found)
+            self._learnt = True
+        return self
+
+    def select(self, queries: Sequence[Query], k: int) -> list[Selection]:
+        if k:
+            self._ranking.check(k)
+        self.learn()
+        try:
+            with cache.transient():
+                return [ranked for block in chunked(queries, self._block_size) for ranked in self.rank(block, k)]
+        finally:
+            for scorer in self.scorers():
+                scorer.release()
+
+    def select_docs(self, queries: Sequence[Query], wanted: Collection[int], k: int) -> dict[int, Selection]:
+        """Only the blocks of the `wanted` docs are computed."""
+        self.check(k)
+        blocks, method = self._blocks(queries, wanted, k), self.selector
+        if todo := [query for block in self._stored.lacking(blocks) for query in block.queries]:
+            if calls := self._ranking.lm_calls(todo, k):
+                log.info(
+                    f"{method.context.task}: {method.name} needs up to {calls:,} LM calls for {len(todo):,} docs. "
+                    "It is safe to stop and resume."
+                )
+            self._stored.fill(blocks, self._facts_of_fit, lambda block: self.rank(block, k))
+        found, facts, self.cold_seconds = self._stored.read(blocks)
+        for warning in facts["warnings"]:  # a warm run repeats them
+            method.warn(warning)
+        if not self._learnt:
+            method.facts |= notes.without_warnings(facts)
+        return {position: found[position] for position in wanted}
+
+    def uncached_cost(self, queries: Sequence[Query], wanted: Collection[int], k: int) -> Cost:
+        todo = [query for block in self._stored.lacking(self._blocks(queries, wanted, k)) for query in block.queries]
+        if not todo:
+            return Cost()
+        methods = self.parts.methods()
+        rows = len(self.selector.pool) + len(todo) if any(method.uses_encoder for method in methods) else 0
+        return Cost(rows, sum(method._calls_to_learn() for method in methods) + self._ranking.lm_calls(todo, k))
+
+    def rank(self, block: Sequence[Query], k: int) -> list[Selection]:
+        """One block, by a pipeline that has learnt."""
+        if k == 0:
+            return [Selection([], []) for _ in block]
+        pool = self.selector.pool
+        ranked = self._ranking.rank(list(block), min(k, len(pool)), self._exclusions.banned(block))
+        return [Selection([pool.ids[row] for row in one.ids], one.scores, one.fixed) for one in ranked]
+
+    @property
+    def _block_size(self) -> int:
+        return self.parts.fits[0].block_size * len(self.parts.fits)
+
+    def _blocks(self, queries: Sequence[Query], wanted: Collection[int], k: int) -> list[Block]:
+        size = self._block_size
+        blocks = {start: queries[start : start + size] for start in sorted({one // size * size for one in wanted})}
+        identity_of = self._exclusions.identity_of
+        return [Block(start, own, cache.digest(k, list(map(identity_of, own)))) for start, own in blocks.items()]
+
+    @cached_property
+    def _stored(self) -> StoredSelections:
+        """Selections are tied to the code that made them, so that no release or edit gets another's."""
+        method, prompts = self.selector, self.selector.context.prompts
+        identity = [self._ranking.identity(), prompts and prompts.identity]
+        if self._settings is None:
+            return StoredSelections(None)
+        try:
+            code = code_digest([type(self), [type(one) for one in self.parts.methods()], self._settings])
+        except (TypeError, ValueError, RecursionError) as error:
+            log.warning(f"The shots of {method.name} are not cached, since an edit to it could go unnoticed ({error}).")
+            return StoredSelections(None)
+        return StoredSelections(cache.digest(code, identity))
+
+    def _facts_of_fit(self) -> Facts:
+        """Without the warnings about this run's options: another run may share the fit."""
+        earlier = len(self.selector.facts.get("warnings", ()))
+        facts = json.loads(json.dumps(self.learn().selector.facts, default=str))
+        return facts | {"warnings": facts.get("warnings", [])[earlier:]}
+
+    def _idle_options(self) -> dict[str, str]:
+        """Those that can have no effect on this pool, each with the reason."""
+        method, options, reasons = self.selector, self.selector.options, {}
+        for name in options.given():
+            if (needed := options.traits(name).needs) and not getattr(options, needed[0]):
+                reasons[name] = needed[1]
+        if options.pool_size and options.pool_size > len(method.pool) and not options.rationales:
+            reasons["pool_size"] = f"the pool has only {len(method.pool):,} distinct rows"
+        if options.twins == "keep" and method.context.holds_docs:
+            reasons["twins"] = "the pool holds the evaluation docs, so no copy of a doc is ever shown"
+        if len(self.parts.fits) == 1:
+            learns = method._learns_in_this_run
+            reasons["folds"] = (
+                "the pool is not the evaluation split" if learns else f"{method.name} learns nothing here"
+            )
+        return reasons | self.parts.fits[0]._idle_options()
