@@ -53,7 +53,9 @@ def copying_fields(samples: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     docs = [sample for sample in samples if sample.get("filter") == samples[0].get("filter")]
     metric = next((name for name in docs[0]["metrics"] if name in ACCURACIES), "") if docs else ""
     ballots = [read_ballot(doc, read_answer(doc)) for doc in docs]
-    if copying := measure([ballots], [[doc.get(metric) for doc in docs]], metric):
+    if votes_for_letters(list(filter(None, ballots))):  # as where a filter takes a letter from a shot's reasoning
+        fields["vote_accuracy"] = None
+    elif copying := measure([ballots], [[doc.get(metric) for doc in docs]], metric):
         fields |= {"copy_rate": copying.copy_rate, "accuracy_when_vote_wrong": copying.accuracy_when_vote_wrong}
         if copying.right is not None:
             gain = paired_difference([Stratum(1.0 * copying.right)], [Stratum(1.0 * copying.vote_right)])

@@ -48,6 +48,8 @@ class Record(BaseModel):
     shots_requested: int = 0
     mean_shots: float = 0
     docs_trimmed: int = 0
+    shots_passed_over: int = 0  # that do not fit even alone
+    docs_too_long: int = 0  # whose question does not fit with no shots
     token_limit: int | None = None
     tokens_counted_exactly: bool = False
 

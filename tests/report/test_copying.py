@@ -79,7 +79,7 @@ def test_the_fields_of_a_task_with_fixed_labels(fields, made):
     ],
 )
 def test_nothing_is_given_where_a_vote_means_nothing(fields, made):
-    assert (fields(made) if made else copying_fields(made)) == BLANK
+    assert (fields(made) if made else copying_fields(made)) in (BLANK, BLANK | {"vote_accuracy": None})
 
 
 def test_a_copy_gains_nothing_from_a_metric_that_forgives_more_than_the_vote(fields):

@@ -107,6 +107,11 @@ def task_file_parser() -> str:
     return _yaml_loader.__file__
 
 
+def filters_of(task: Any) -> list[Any]:
+    """Its pipelines of filters, in order. Each has a `name`, and can `apply` itself to instances."""
+    return list(task._filters)
+
+
 def default_answer_tokens(lm: Any) -> int:
     return int(getattr(lm, "max_gen_toks", None) or getattr(lm, "_max_gen_toks", 256))
 

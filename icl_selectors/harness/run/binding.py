@@ -1,6 +1,5 @@
 """Gives a task its selected shots for the length of one evaluation."""
 
-import bisect
 import functools
 import itertools
 from collections.abc import Iterator, Sequence
@@ -16,6 +15,7 @@ from icl_selectors.harness.run import records
 from icl_selectors.harness.run.budget import Budget
 from icl_selectors.harness.run.symbols import choices_as_symbols
 from icl_selectors.harness.run.task_selection import TaskSelection
+from icl_selectors.harness.run.trimming import Fit, fit_shots
 from icl_selectors.harness.tasks.rendering import render
 
 
@@ -25,7 +25,7 @@ class Binding:
     def __init__(self, selection: TaskSelection, lm: LM, settings: dict[str, Any]) -> None:
         self._selection, self._rows, self._settings = selection, selection.rows, settings
         self._budget = Budget(lm, selection.options.max_tokens)
-        self._kept: dict[int, int] = {}  # by doc, how many of its best shots fit
+        self._fits: dict[int, Fit] = {}  # by doc
         # Here the continuation is the gold answer, whose length should not decide how many shots a doc gets.
         scores_gold = self._rows.task.OUTPUT_TYPE == "loglikelihood"
         self._longest_answer = self._rows.pool.longest_answer if scores_gold else None
@@ -47,7 +47,7 @@ class Binding:
         def build_uncached(**arguments: Any) -> None:
             # The request cache's key knows nothing of selectors, so our prompts must neither enter nor come from it.
             build(**{**arguments, "cache_requests": False, "rewrite_requests_cache": False})
-            for position in set(positions) - self._kept.keys() if arguments["rank"] == 0 else ():
+            for position in set(positions) - self._fits.keys() if arguments["rank"] == 0 else ():
                 self._prompt(position)  # another rank's doc, which the record covers too
 
         with (
@@ -61,16 +61,17 @@ class Binding:
     def record(self, samples: Sequence[dict[str, Any]]) -> Record:
         """Add each doc's shots to its logged samples, and give the task's entry for the results file."""
         selection = self._selection
-        places = {position: self._places(position, self._kept[position]) for position in selection.ranked}
-        by_doc = records.of_docs(selection, places)
+        places = {position: self._places(position, self._fits[position].kept) for position in selection.ranked}
+        by_doc = records.of_docs(selection, places, self._fits)
         for sample in samples:
-            sample.update(by_doc[sample["doc_id"]])
+            sample.update(records.under_filter(selection, sample["doc_id"], by_doc[sample["doc_id"]], sample["filter"]))
         return records.of_task(selection, list(by_doc.values()), samples, self._budget)
 
-    def _places(self, position: int, kept: int) -> list[int]:
-        selection = self._selection
-        fixed = selection.ranked[position].fixed
-        return prompt_places(selection.options.order, selection.seed, self._rows.queries[position], kept, fixed)
+    def _places(self, position: int, kept: Sequence[int]) -> list[int]:
+        """In prompt order. That depends on the kept shots alone, so a replay can tell their ranking from it."""
+        selection, query = self._selection, self._rows.queries[position]
+        fixed = sum(place < selection.ranked[position].fixed for place in kept)
+        return [kept[one] for one in prompt_places(selection.options.order, selection.seed, query, len(kept), fixed)]
 
     def _prompt(self, position: int) -> Any:
         """The doc's prompt, with as many of its best shots as fit."""
@@ -79,23 +80,21 @@ class Binding:
         shots = [selection.shot(row) for row in ranked]
 
         @functools.cache
-        def prompt(kept: int) -> Any:
+        def prompt(*kept: int) -> Any:
             places = self._places(position, kept)
             rows = [pool.entries[ranked[place]].doc for place in places]
             return render(task, doc, rows, [shots[place] for place in places], **self._settings)
 
-        def too_long(kept: int) -> bool:
+        def too_long(kept: Sequence[int]) -> bool:
             requests = task.construct_requests(
                 doc=doc,
-                ctx=prompt(kept),
+                ctx=prompt(*kept),
                 metadata=(selection.name, position, 1),
                 apply_chat_template=self._settings["apply_chat_template"],
                 chat_template=self._settings["chat_template"],
             )
             return not self._budget.fits(requests if isinstance(requests, list) else [requests], self._longest_answer)
 
-        kept = len(ranked)
-        if self._budget.limit is not None and kept and too_long(kept):
-            kept = bisect.bisect_left(range(1, kept), True, key=too_long)
-        self._kept[position] = kept
-        return prompt(kept)
+        fit = Fit(range(len(ranked))) if self._budget.limit is None else fit_shots(len(ranked), too_long)
+        self._fits[position] = fit
+        return prompt(*fit.kept)
