@@ -20,6 +20,7 @@ INDEXING = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_} 
 FACTORIES = ["empty.memory_format", "empty_strided", "arange", "arange.start", "arange.start_step", "eye", "eye.m"]
 PRODUCTS = ["linear", "matmul", "mm", "bmm", "addmm", "baddbmm", "scaled_dot_product_attention"]
 IN_FLOAT32 = ["layer_norm", "softmax.int", "log_softmax.int", "cross_entropy_loss", "pow.Tensor_Scalar", "rsqrt"]
+HALVES = [{torch.float16}, {torch.bfloat16}]
 
 
 class OnDevice(torch.Tensor):
@@ -91,6 +92,8 @@ def compute(operation, *args, **kwargs):
         raise RuntimeError(f"Expected all tensors to be on the same device, but {operation} got {NAME} and cpu.")
     if target is not None and target.type != NAME:
         return operation(*hosts, **options)
+    if kind in (aten.mm, aten.bmm, aten.addmm) and {host.dtype for host in hosts} in HALVES:  # a CPU is slow at these
+        return OnDevice(operation(*(host.float() for host in hosts), **options).to(hosts[0].dtype))
     result = operation(*hosts, **options | ({} if target is None else {"device": torch.device("cpu")}))
 
     def wrap(value):
