@@ -40,8 +40,8 @@ def built(requests_pool, tmp_path_factory):
     backend = ByteLevelBPETokenizer()
     texts = [f"{row.input} {row.output}" for row in requests_pool]
     backend.train_from_iterator(texts, vocab_size=1000, show_progress=False, special_tokens=["<pad>", "</s>", "<s>"])
-    shape = {"vocab_size": 1000, "hidden_size": 64, "num_hidden_layers": 4, "intermediate_size": 128}
-    t5 = {"d_model": 64, "d_ff": 128, "d_kv": 16, "num_layers": 2, "num_heads": 4, "decoder_start_token_id": 0}
+    shape = {"vocab_size": 1000, "hidden_size": 64, "num_hidden_layers": 2, "intermediate_size": 128}
+    t5 = {"d_model": 64, "d_ff": 128, "d_kv": 16, "num_layers": 1, "num_heads": 4, "decoder_start_token_id": 0}
     heads = {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 16}
     torch.manual_seed(0)
     models = {
@@ -69,6 +69,6 @@ def each_built_selector(request, built):
 
     encoder = built["t5" if request.param == "t5" else "bert"]
     quick = {"encoder": encoder, "scorer": built["lm"], "epochs": 1, "anchors": 8, "candidates": 8, "subset_size": 2}
-    quick |= {"rounds": 1, "subsets": 4, "sets": 2}
+    quick |= {"rounds": 1, "subsets": 4, "sets": 2, "n_layers": 2}
     known = selector_class(request.param).options_type.model_fields
     return request.param, {name: value for name, value in quick.items() if name in known}

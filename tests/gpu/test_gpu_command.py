@@ -11,9 +11,11 @@ from icl_selectors.encoding.models import ModelSource
 
 from ..quick_harness import quick_harness
 
+OPTIONS = {"mlsm": "n_layers=2", "epr": "anchors=8,candidates=4,epochs=1"}
 
-@pytest.mark.parametrize(("sampler", "options"), [("mlsm", ""), ("epr", ",anchors=8,candidates=4,epochs=1")])
-def test_cold_and_then_warm_offline(built, card, real_rows, empty_cache, tmp_path, monkeypatch, sampler, options):
+
+@pytest.mark.parametrize("sampler", OPTIONS)
+def test_cold_and_then_warm_offline(built, card, real_rows, empty_cache, tmp_path, monkeypatch, sampler):
     (tmp_path / "sst5").mkdir()
     for split, rows in {"train": 40, "validation": 4}.items():
         lines = "\n".join(map(json.dumps, real_rows("sst5", split)[:rows]))
@@ -26,7 +28,7 @@ def test_cold_and_then_warm_offline(built, card, real_rows, empty_cache, tmp_pat
     def run(model):
         line = f"""lm_eval --model {model} --model_args pretrained={built["lm"]},dtype=float32,use_kernels=False
             --device {card} --tasks icl_sst5 --num_fewshot 3 --log_samples --output_path {tmp_path / model}
-            --fewshot_sampler {sampler} --fewshot_sampler_args encoder={built["bert"]}{options}"""
+            --fewshot_sampler {sampler} --fewshot_sampler_args encoder={built["bert"]},{OPTIONS[sampler]}"""
         with quick_harness() as patch:
             patch.setattr(sys, "argv", line.split())
             cli_evaluate()

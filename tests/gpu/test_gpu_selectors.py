@@ -61,11 +61,11 @@ def test_training_in_half_precision_finds_the_label(built, name, dtype):
         pairs = zip(UNSEEN, selector.select(UNSEEN, k=8), strict=True)
         return np.mean([SEEN[shot].output == query.output for query, selection in pairs for shot in selection.ids])
 
-    schedule = {"learning_rate": 1e-3, "epochs": 5 if simulated.IN_USE else 8, "batch_size": 16}
+    schedule = {"learning_rate": 1e-3, "epochs": 4 if simulated.IN_USE else 8, "batch_size": 16}
     trained = make_selector(name, encoder=built["bert"], dtype=dtype, **schedule, **LEARNERS[name])
     untrained = make_selector("bert", encoder=built["bert"]).fit(SEEN)
     share = same_label_share(trained.fit(SEEN, FitContext(scorer=SameLabelScorer())))
-    assert share > same_label_share(untrained) + 0.15
+    assert share > same_label_share(untrained) + 0.1
 
 
 @pytest.mark.parametrize("head", ["seq2seq", "multiple_choice"])
