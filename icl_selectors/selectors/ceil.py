@@ -64,10 +64,11 @@ class CEILSelector(EPRSelector[CEILOptions]):
         encoder = self._open(str(start.folder))
         subsets = self._draw_subsets(encoder.vectors(self.pool.inputs), anchors)
 
-        def requests(number: int) -> list[Request]:
-            return [self.row_request(anchors[number], subset[::-1]) for subset in subsets[number]]
+        def request(number: int, place: int) -> Request:
+            return self.row_request(anchors[number], subsets[number][place][::-1])
 
-        scores, saved = score_candidates(self.scorer, len(anchors), requests, "CEIL")
+        openings = [[anchor] * settings["subsets"] for anchor in anchors]  # one anchor's subsets share their rows
+        scores, saved = score_candidates(self.scorer, openings, request, "CEIL")
         queries, ranked = [self.pool.inputs[anchor] for anchor in anchors], torch.tensor(best_first(subsets, scores))
         objective = SubsetRanking(encoder, queries, encoder.vectors(self.pool.inputs), ranked, self.options.scale)
         training = Training(objective, self._schedule(settings["epochs"]), self.seed, key).run("CEIL")

@@ -72,10 +72,10 @@ class EPRSelector(TrainedSelector[EPROptionsT]):
         anchors = self._anchors()
         candidates = self._candidates(anchors)
 
-        def requests(number: int) -> list[Request]:
-            return [self.row_request(anchors[number], [candidate]) for candidate in candidates[number]]
+        def request(number: int, place: int) -> Request:
+            return self.row_request(anchors[number], [candidates[number][place]])
 
-        scores, saved = score_candidates(self.scorer, len(anchors), requests, "EPR")
+        scores, saved = score_candidates(self.scorer, candidates, request, "EPR")
         return anchors, best_first(candidates, scores).tolist(), saved
 
     def _fit(self, key: str) -> Fit:

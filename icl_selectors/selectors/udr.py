@@ -109,12 +109,13 @@ class UDRSelector(EPRSelector[UDROptions]):
                 candidates = lexical_candidates(lesson.pool, lesson.rows, anchors, self._count(lesson))
             found += [(task, *pair) for pair in zip(anchors, candidates, strict=True)]
 
-        def requests(number: int) -> list[Request]:
+        def request(number: int, place: int) -> Request:
             task, anchor, rows = found[number]
             prompts, ids = lessons[task].prompts, lessons[task].pool.ids
-            return [prompts.request([ids[row]], ids[anchor]) for row in rows]
+            return prompts.request([ids[rows[place]]], ids[anchor])
 
-        scores, saved = score_candidates(self.scorer, len(found), requests, name)
+        openings = [[(task, row) for row in rows] for task, _, rows in found]
+        scores, saved = score_candidates(self.scorer, openings, request, name)
         rankings = []
         for (task, anchor, rows), own in zip(found, scores, strict=True):
             pool, instruction = lessons[task].pool, lessons[task].context.instruction
