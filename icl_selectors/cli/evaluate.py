@@ -8,6 +8,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from icl_selectors.harness.patching.command_line import run_harness
+    from icl_selectors.harness.run.command import run_harness
 
     run_harness(args.arguments)

@@ -6,7 +6,7 @@ import pytest
 
 from icl_selectors.errors import SelectorError
 from icl_selectors.harness.models.model_identity import model_identity
-from icl_selectors.harness.patching.command_line import run_harness
+from icl_selectors.harness.run.command import run_harness
 
 LIMIT = 256
 KEY = "sk-not-a-real-key"

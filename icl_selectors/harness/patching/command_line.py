@@ -12,7 +12,7 @@ from typing import Any
 from icl_selectors.core.backends import is_our_backend
 from icl_selectors.core.pairs import parse_options
 from icl_selectors.errors import SelectorError
-from icl_selectors.harness.patching import compat, patches
+from icl_selectors.harness.patching import compat
 
 FLAGS = ("fewshot_sampler", "fewshot_sampler_args")
 
@@ -38,18 +38,6 @@ def add_flags(cli: Any) -> None:
         "  lm-eval run --tasks gsm8k --fewshot_sampler mlsm --fewshot_sampler_args order=descending ..."
     )
     run.set_defaults(func=functools.partial(_execute, run.get_default("func")))
-
-
-def run_harness(arguments: list[str]) -> None:
-    """`lm_eval run` with these arguments."""
-    if {"-h", "--help"} & set(arguments) or not arguments:
-        patches.apply_all(only=("lm_eval", compat.CLI_MODULE))  # help must not wait for the evaluator to import
-    else:
-        patches.apply_all()
-    from lm_eval.__main__ import cli_evaluate
-
-    with compat.replaced(sys, "argv", ["lm-eval", "run", *arguments[arguments[:1] == ["run"] :]]):
-        cli_evaluate()
 
 
 def _execute(stock_execute: Callable[[argparse.Namespace], None], args: argparse.Namespace) -> None:
