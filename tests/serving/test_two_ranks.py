@@ -62,5 +62,6 @@ def test_each_doc_gets_the_shots_and_the_answer_of_one_process(launch, demo, tin
 @pytest.mark.parametrize("kind", ["vectors", "scores", "checkpoints"])
 def test_the_ranks_encode_score_and_train_once_between_them(launch, kind):
     writes = Counter(map(Path, (launch / "writes").read_text().splitlines()))
-    assert {times for path, times in writes.items() if path.parent.name == kind} == {1}
+    counts = sorted(times for path, times in writes.items() if path.parent.name == kind)
+    assert set(counts[:-1] if kind == "scores" else counts) == {1}  # the unfinished anchors' entry is rewritten
     assert sum(path.parent.name == "checkpoints" for path in writes) == 1

@@ -1,4 +1,5 @@
 import logging
+from itertools import groupby
 
 import pytest
 
@@ -50,6 +51,25 @@ def test_stopped_scoring_resumes_and_says_what_is_left(fit, scorer, caplog):
         fit("epr")
     log.removeHandler(caplog.handler)
     assert len(scorer.requests) == 80 and "needs 80 LM calls, of which 20 are cached" in caplog.text
+
+
+@pytest.mark.parametrize("anchors", [12, 20, 25])
+def test_no_score_is_lost_when_a_stopped_run_resumes_with_other_anchors(fit, scorer, anchors, monkeypatch, tmp_path):
+    scorer.fails_after = 20
+    with pytest.raises(KeyboardInterrupt):
+        fit("epr")
+    scorer.fails_after = None
+    resumed = fit("epr", anchors=anchors).ranked_candidates()[:2]
+    assert len(set(scorer.requests)) == len(scorer.requests)
+    monkeypatch.setenv("ICL_SELECTORS_CACHE", str(tmp_path / "other"))
+    assert fit("epr", anchors=anchors).ranked_candidates()[:2] == resumed
+
+
+@pytest.mark.parametrize(("name", "options"), [("epr", {}), ("udr", {"rounds": 1})])
+def test_the_prompts_that_begin_with_one_candidate_are_scored_together(fit, scorer, name, options):
+    fit(name, **options)
+    shots = [prompt.partition("\n")[0] for prompt, _ in scorer.requests]
+    assert len(list(groupby(shots))) == len(set(shots)) < len(shots) == 80
 
 
 def test_an_anchor_is_not_its_own_shot_and_no_evaluation_doc_is_scored(fit, scorer, requests_pool):
