@@ -26,6 +26,7 @@ class Pipeline:
     """A `ShotSource`. Tasks that share a pool share one of these."""
 
     cold_seconds = 0.0
+    _said_of_docs: Sequence[str] = ()  # of the last task's, which the next one's record must not have
 
     def __init__(self, parts: Assembly, settings: dict[str, Any] | None = None, *, learnt: bool = False) -> None:
         """`settings` are what the method's constructor set. Without them, its shots are not cached."""
@@ -75,6 +76,7 @@ class Pipeline:
         self.learn()
         try:
             with cache.transient():
+                self._warn_of_lengths(queries, "queries")
                 return [ranked for block in chunked(queries, self._block_size) for ranked in self.rank(block, k)]
         finally:
             for scorer in self.scorers():
@@ -84,6 +86,9 @@ class Pipeline:
         """Only the blocks of the `wanted` docs are computed."""
         self.check(k)
         blocks, method = self._blocks(queries, wanted, k), self.selector
+        if self._said_of_docs:
+            method.facts["warnings"] = [one for one in method.facts["warnings"] if one not in self._said_of_docs]
+        self._said_of_docs = self._warn_of_lengths([queries[position] for position in wanted], "docs")
         if todo := [query for block in self._stored.lacking(blocks) for query in block.queries]:
             if calls := self._ranking.lm_calls(todo, k):
                 log.info(
@@ -137,6 +142,15 @@ class Pipeline:
             log.warning(f"The shots of {method.name} are not cached, since an edit to it could go unnoticed ({error}).")
             return StoredSelections(None)
         return StoredSelections(cache.digest(code, identity))
+
+    def _warn_of_lengths(self, queries: Sequence[Query], what: str) -> list[str]:
+        """A fit, which other queries may share, warns only of its pool rows."""
+        found = self.parts.fits[0]._length_warnings(queries, what)
+        if reranker := self.parts.reranker:
+            found += reranker.length_warnings(queries, what)
+        for warning in found:
+            self.selector.warn(warning)
+        return found
 
     def _facts_of_fit(self) -> Facts:
         """Without the warnings about this run's options: another run may share the fit."""

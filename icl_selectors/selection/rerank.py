@@ -30,6 +30,8 @@ class Rerank(Stage):
             self.warn(f"rerank_shortlist={self.shortlist} is no more than the {k} shots, so it only reorders them.")
 
     def learn(self) -> Facts:
+        for warning in self.model.length_warnings(self.inputs, "pool rows"):
+            self.warn(warning)
         return super().learn() | {"rerank_revision": self.model.source.revision}
 
     def lm_calls(self, queries: Sequence[Query], k: int) -> int:

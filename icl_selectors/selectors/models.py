@@ -115,6 +115,10 @@ class Models(Front[Pipeline]):
             for warning in self.encoder.warnings(self.pool.inputs):
                 self.warn(warning)
 
+    def _length_warnings(self, queries: Sequence[Query], what: str) -> list[str]:
+        reads_queries = self.uses_encoder and not getattr(self, "same_for_all", False)
+        return self.encoder.length_warnings(queries, what) if reads_queries else []
+
     def _resolved_hardware(self) -> dict[str, str]:
         if not self.uses_encoder:
             return {}
