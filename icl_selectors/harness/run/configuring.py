@@ -5,6 +5,7 @@ from typing import Any
 
 from icl_selectors.harness.patching.yaml_form import task_options
 from icl_selectors.harness.protocols import Task
+from icl_selectors.harness.tasks.queries import probes
 from icl_selectors.harness.tasks.rendering import writes_own_prompts
 from icl_selectors.harness.tasks.task_rows import TaskRows
 from icl_selectors.selection.labels import NO_LABELS
@@ -42,7 +43,19 @@ def unfit_controls(options: Options, rows: TaskRows) -> dict[str, str]:
             unfit["labels"] = "the task writes its prompts in its own code"
         elif options.labels == "abstract" and reads_words:
             unfit["labels"] = "the task's own filters or scoring look for the label words"
+        elif options.labels == "abstract" and (word := _label_not_in_pool(rows)):
+            unfit["labels"] = f"the pool's rows have other label words than its docs, and lack {word!r:.40}"
     return unfit
+
+
+def _label_not_in_pool(rows: TaskRows) -> str | None:
+    """One that would stay a word among the shots' symbols. A rare answer that the pool lacks is no sign of that."""
+    labels, docs = set(rows.pool.labels or ()), probes(range(len(rows.docs)))
+    if offered := {choice for doc in docs for choice in rows.queries[doc].choices or ()}:
+        return min(offered - labels, default=None)
+    unknown = [own[0] for own in map(rows.answers, docs) if own and labels.isdisjoint(own)]
+    is_lent = any(source.task is not rows.task or not source.described for source in rows.pool.sources)
+    return unknown[0] if is_lent and 4 * len(unknown) > len(docs) else None
 
 
 def without_options(selector: Front[Any], names: Mapping[str, object]) -> Front[Any]:

@@ -13,6 +13,7 @@ from icl_selectors.errors import log
 from icl_selectors.examples import Selection
 from icl_selectors.harness.protocols import Task
 from icl_selectors.harness.run.configuring import Setup, unfit_controls, without_options
+from icl_selectors.harness.run.pool_notes import named_pool_warnings
 from icl_selectors.harness.run.rationales import Rationales
 from icl_selectors.harness.tasks.library import Library
 from icl_selectors.harness.tasks.shots import Shot
@@ -97,6 +98,9 @@ class TaskSelection:
         record.cold_seconds = round(record.cold_seconds + self.source.cold_seconds, 3)
         record.seconds = round(record.seconds + time.perf_counter() - started, 3)
         self._warn_of_small_pool(shots)
+        for warning in named_pool_warnings(self.rows, self.options.pool) if self.options.pool else ():
+            record.warnings = [*record.warnings, warning]
+            log.warning(f"{self.name}: {warning}")
 
     @contextmanager
     def timed(self) -> Iterator[None]:
