@@ -28,21 +28,18 @@ class Traits:
     of_tasks: bool = False  # it means nothing without a task
     needs: tuple[str, str] | None = None  # the option without which it has no effect, and what to say then
     harmless: bool | Callable[[str], bool] = False  # a stranger's text may set it, as a number or a choice always may
+    template: bool = False  # lm-eval renders it with no sandbox, so it can run code
     since: int = 1  # the release 0.N in which all selectors got it. An older selector keeps its own of that name.
 
 
 HARMLESS = Traits(harmless=True)
+_ONLY_FIELDS = re.compile(r"(?:[^{}]|\{\{\s*[a-zA-Z]\w*\s*\}\})*")
 _SHOWING = Traits("showing", in_key=False, replayed=True)
 
 
 def _is_bare_name(selector: str) -> bool:
     """And so no module:Class, and no options."""
     return re.fullmatch(r"[\w-]+", selector) is not None
-
-
-def _only_names_fields(template: str) -> bool:
-    """lm-eval renders a template with no sandbox."""
-    return re.fullmatch(r"(?:[^{}]|\{\{\s*[a-zA-Z]\w*\s*\}\})*", template) is not None
 
 
 def _names_nothing(kind: object) -> bool:
@@ -74,7 +71,7 @@ class Options(BaseModel):
     ] = Field(
         None, min_length=1, description="where shots come from: SPLIT, TASK:SPLIT or FILE, and several joined by +"
     )
-    query: Annotated[str | None, Traits("rows", replayed=True, of_tasks=True, harmless=_only_names_fields)] = Field(
+    query: Annotated[str | None, Traits("rows", replayed=True, of_tasks=True, template=True)] = Field(
         None, min_length=1, description="Jinja template or field name of the text to compare"
     )
     folds: Annotated[int | None, Traits(since=2)] = Field(
@@ -128,6 +125,11 @@ class Options(BaseModel):
         if callable(harmless := cls.traits(name).harmless):
             return isinstance(value, str) and harmless(value)
         return harmless or (name in cls.model_fields and _names_nothing(cls.model_fields[name].annotation))
+
+    @classmethod
+    def is_plain_template(cls, name: str, value: object) -> bool:
+        """Whether this is a template that does nothing but name fields."""
+        return cls.traits(name).template and _ONLY_FIELDS.fullmatch(str(value)) is not None
 
     @classmethod
     def parse(cls, selector: str, given: Mapping[str, object]) -> Self:

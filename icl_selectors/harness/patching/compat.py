@@ -1,4 +1,4 @@
-"""The lm-eval versions that we support, and every touch of its private names."""
+"""The lm-eval versions that we support, and every touch of its private names, but for our back ends' overrides."""
 
 import argparse
 import functools
@@ -110,6 +110,14 @@ def task_file_parser() -> str:
 def filters_of(task: Any) -> list[Any]:
     """Its pipelines of filters, in order. Each has a `name`, and can `apply` itself to instances."""
     return list(task._filters)
+
+
+def metric_functions(task: Any) -> dict[str, Any] | None:
+    return getattr(task, "_metric_fn_list", None)
+
+
+def lower_length_limit(lm: Any, tokens: int) -> None:
+    lm._max_length = min(tokens, lm._max_length or tokens)
 
 
 def default_answer_tokens(lm: Any) -> int:

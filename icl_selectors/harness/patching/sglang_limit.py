@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from icl_selectors.harness.patching import compat
+
 
 def adopt_sglang_limit(lm: Any) -> None:
     """lm-eval looks for the limit where SGLang no longer keeps it, and then cuts every prompt to 2,048 tokens.
@@ -10,4 +12,4 @@ def adopt_sglang_limit(lm: Any) -> None:
     """
     longest = getattr(lm.model.tokenizer_manager, "max_req_input_len", None)
     if longest:
-        lm._max_length = min(longest - 1, lm._max_length or longest)  # some releases refuse `longest` itself
+        compat.lower_length_limit(lm, longest - 1)  # some releases refuse `longest` itself

@@ -5,6 +5,7 @@ from typing import Any
 from icl_selectors import cache
 from icl_selectors.cache.code import code_digest
 from icl_selectors.core.secrets import without_secrets
+from icl_selectors.harness.patching import compat
 from icl_selectors.harness.run.plan import Plan
 
 
@@ -16,7 +17,7 @@ def plan_fingerprint(plan: Plan) -> str:
         code.append([group.name, group.child_names, group.aggregate_metric_list])
     for name, task in plan.loaded["tasks"].items():
         sampler = getattr(task, "sampler", None)
-        metrics = getattr(task, "_metric_fn_list", None), task.aggregation()  # a task file may name one by a word
+        metrics = compat.metric_functions(task), task.aggregation()  # a task file may name one by a word
         code.append([name, type(task), type(sampler), _settings(task), metrics])
         if selection := plan.selected.get(name):
             parts.append(selection.fingerprint())

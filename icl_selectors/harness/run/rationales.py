@@ -12,6 +12,7 @@ from icl_selectors.core.copying import ACCURACIES
 from icl_selectors.core.scorer import Scorer
 from icl_selectors.errors import SelectorError, UnsuitableTaskError, brief, log
 from icl_selectors.harness.models.writer import stored_generations, writer_for
+from icl_selectors.harness.patching import compat
 from icl_selectors.harness.protocols import Doc, Task
 from icl_selectors.harness.run.fit_context import fit_context
 from icl_selectors.harness.tasks import splits
@@ -117,7 +118,7 @@ def _is_right(entry: Entry, text: str) -> bool:
     """Whether it earns a full score, under the task's first filter and first accuracy, or else first metric."""
     task: Any = entry.shot.task
     try:
-        request, first_filter = _request(entry, ""), task._filters[0]
+        request, first_filter = _request(entry, ""), compat.filters_of(task)[0]
         request.resps = [text] * (task.config.repeats or 1)
         first_filter.apply([request])
         scores = task.process_results(entry.doc, [request.filtered_resps[first_filter.name]])

@@ -46,7 +46,8 @@ class ReplayedTask(TaskSelection):
             if Options.traits(name).replayed and saved.options.get(name, field.default) != field.default
         }
         for name, value in restored.items():
-            if not Options.is_harmless(name, value) and value not in (setup.presets.get(name), setup.given.get(name)):
+            safe = Options.is_harmless(name, value) or Options.is_plain_template(name, value)
+            if not safe and value not in (setup.presets.get(name), setup.given.get(name)):
                 raise SelectorError(
                     f"The saved shots used {name}={value!r}, which could run code. If you trust it, pass it too."
                 )
