@@ -6,11 +6,16 @@ from pathlib import Path
 
 from icl_selectors.core.record import STOCK
 from icl_selectors.core.study_state import StudyState
+from icl_selectors.report.baselines import compare_selectors
 from icl_selectors.report.caveats import caveats
-from icl_selectors.report.comparisons import compare_models, compare_selectors
+from icl_selectors.report.checkpoints import models_in_order
+from icl_selectors.report.comparisons import compare_models
 from icl_selectors.report.discovery import find_runs
-from icl_selectors.report.groups import AVERAGE, average_panel, group_panels
-from icl_selectors.report.labels import ZERO_SHOT
+from icl_selectors.report.groups import average_panel, group_panels
+from icl_selectors.report.labels import ZERO_SHOT, with_options
+from icl_selectors.report.methods import methods
+from icl_selectors.report.notes import merged
+from icl_selectors.report.opening import opening
 from icl_selectors.report.panels import Panel
 from icl_selectors.report.published import add_published
 from icl_selectors.report.runs import Run
@@ -25,7 +30,9 @@ class Report:
     title: str
     panels: list[Panel]
     comparisons: int  # how many differences from the baseline were corrected together
+    opening: list[str]
     notes: list[str]
+    methods: str
     texts: TextTable
     published_source: str | None
 
@@ -38,7 +45,7 @@ class Report:
         """All panels, or for a large suite those that no group of lm-eval's sums up."""
         if not self.is_large:
             return self.panels
-        grouped = {task for panel in self.panels if panel.task != AVERAGE for task in panel.members}
+        grouped = {task for panel in self.panels if panel.is_group for task in panel.members}
         return [panel for panel in self.panels if panel.task not in grouped]
 
 
@@ -53,9 +60,16 @@ def build_report(
     tasks = task_panels(runs, metrics, notes)
     averaged = average_panel(tasks, notes) if average or study.average else []
     panels = [*group_panels(findings.groups, runs, metrics, notes), *tasks, *averaged]
+    models = models_in_order(runs)
     for panel in panels:
-        _sort_rows(panel)
-    comparisons = compare_selectors(panels, baseline or _usable_baseline(study, runs, notes), notes)
+        _sort_rows(panel, models)
+    replays = {
+        with_options("replay", run.record.given_options): run.selector
+        for run in findings.runs
+        if run.record and run.replayed_from
+    }
+    baseline = replays.get(baseline or study.baseline or "") or baseline or _usable_baseline(study, runs, notes)
+    comparisons = compare_selectors(panels, baseline, notes)
     compare_models(panels)
     if study.published:
         add_published(panels, study.published)
@@ -63,9 +77,19 @@ def build_report(
         title=study.title or "Few-shot selectors compared",
         panels=panels,
         comparisons=comparisons,
-        notes=list(dict.fromkeys(notes + caveats(runs, panels))),
+        opening=opening(panels) + _unfinished(states),
+        notes=merged(notes + caveats(runs, panels)),
+        methods=methods(panels),
         texts=findings.texts,
         published_source=study.published.source if study.published else None,
+    )
+
+
+def _unfinished(states: list[StudyState]) -> list[str]:
+    cells = [cell for state in states for cell in state.cells]
+    missing = sum(cell.status != "done" for cell in cells)
+    return (
+        [f"The study is not complete: it has no results for {missing:,} of its {len(cells):,} runs."] if missing else []
     )
 
 
@@ -83,7 +107,7 @@ def _usable_metrics(study: StudyState, runs: list[Run], notes: list[str]) -> lis
     return [metric for metric in study.metrics if metric in known]
 
 
-def _sort_rows(panel: Panel) -> None:
+def _sort_rows(panel: Panel, models: list[str]) -> None:
     """By model, then shot count, with the selectors that need no thought first and the others as they ran."""
-    models, selectors = panel.models, [ZERO_SHOT, STOCK, "random", *panel.selectors]
+    selectors = [ZERO_SHOT, STOCK, "random", *panel.selectors]
     panel.rows.sort(key=lambda row: (models.index(row.model), row.shots or 0, selectors.index(row.selector)))

@@ -1,49 +1,14 @@
-"""Selectors against the baseline, and models against each other."""
+"""Models against each other."""
 
 from collections import defaultdict
 from itertools import combinations, pairwise
 from math import isclose
 
 from icl_selectors.core.plural import counted
-from icl_selectors.core.record import STOCK
-from icl_selectors.core.statistics import ALPHA, Difference, correct_by_holm, docs_to_separate, paired_difference
-from icl_selectors.errors import SelectorError
-from icl_selectors.report.labels import ZERO_SHOT, as_asked
+from icl_selectors.core.statistics import ALPHA, correct_by_holm, docs_to_separate
 from icl_selectors.report.panels import Lead, ModelOrder, Panel, Row
 
 MOST_MODELS_IN_ALL_PAIRS = 4
-
-
-def compare_selectors(panels: list[Panel], baseline: str | None, notes: list[str]) -> int:
-    """Fills in each row's difference from the baseline, and returns how many there are."""
-    selectors = list(dict.fromkeys(selector for panel in panels for selector in panel.selectors))
-    if baseline and baseline not in [*selectors, *map(as_asked, selectors)]:
-        raise SelectorError(f"No run used the baseline {baseline!r}. They used: {', '.join(selectors)}")
-    family = []
-    for panel in panels:
-        few_shot = [name for name in panel.selectors if name != ZERO_SHOT]
-        preferred = [baseline] if baseline else ["random", STOCK, *few_shot]
-        # In a group where some tasks kept their own shots, the baseline is named "random on 3 of 5 tasks".
-        candidates = (own for name in preferred for own in panel.selectors if name in (own, as_asked(own)))
-        panel.baseline = next(candidates, None)
-        references = {(row.model, row.shots): row for row in panel.rows if row.selector == panel.baseline}
-        unmatched = []
-        for row in panel.rows:
-            if row.selector in (panel.baseline, ZERO_SHOT):
-                continue
-            reference = references.get((row.model, 0 if panel.baseline == ZERO_SHOT else row.shots))
-            if reference is None:
-                unmatched.append(row.model)
-            elif difference := _paired(row, reference):
-                row.difference = difference
-                family.append(difference)
-        if unmatched:
-            notes.append(
-                f"On {panel.task}, some rows of {', '.join(dict.fromkeys(unmatched))} have no difference: "
-                f"{panel.baseline or baseline} did not run with the same model, docs and shot count."
-            )
-    correct_by_holm(family)
-    return len(family)
 
 
 def compare_models(panels: list[Panel]) -> None:
@@ -60,7 +25,7 @@ def compare_models(panels: list[Panel]) -> None:
             }
             leads = {
                 selector: [
-                    Lead(a.model, b.model, isclose(a.score, b.score), _paired(a, b)) for a, b in combinations(rows, 2)
+                    Lead(a.model, b.model, isclose(a.score, b.score), a.minus(b)) for a, b in combinations(rows, 2)
                 ]
                 for selector, rows in rankings.items()
             }
@@ -73,7 +38,7 @@ def compare_models(panels: list[Panel]) -> None:
     for order in (order for panel in panels for order in panel.orders):
         for selector, pairs in order.leads.items():
             strata = {row.model: row.strata or [] for row in order.rankings[selector]}
-            for lead in (lead for lead in pairs if lead.difference and not is_clear(lead)):
+            for lead in (lead for lead in pairs if lead.difference and not lead.is_clear):
                 lead.docs_needed = docs_to_separate(strata[lead.ahead], strata[lead.behind], alpha)
 
 
@@ -91,7 +56,7 @@ def order_verdict(order: ModelOrder) -> str:
     """Whether the selector changes which model is better, as a sentence."""
     if len(order.leads) < 2:
         ((selector, leads),) = order.leads.items()
-        separated = sum(map(is_clear, leads))
+        separated = sum(lead.is_clear for lead in leads)
         return f"With {selector}, the docs separate {separated} of {counted(len(leads), 'pair')} of models."
     wins: dict[tuple[str, str], list[tuple[str, Lead]]] = defaultdict(list)
     for selector, leads in order.leads.items():
@@ -104,7 +69,7 @@ def order_verdict(order: ModelOrder) -> str:
     if not swapped:
         return "No selector reverses the order of the models."
     for a, b in swapped:
-        there, back = ([name for name, lead in wins[pair] if is_clear(lead)] for pair in ((a, b), (b, a)))
+        there, back = ([name for name, lead in wins[pair] if lead.is_clear] for pair in ((a, b), (b, a)))
         if there and back:
             return (
                 f"The order of the models changes: {a} beats {b} with {there[0]} and loses with {back[0]}, "
@@ -115,12 +80,3 @@ def order_verdict(order: ModelOrder) -> str:
     return f"{a} is ahead of {b} with {wins[a, b][0][0]} and behind with {wins[b, a][0][0]}, " + (
         "but that reversal may be chance." if tested else "but that reversal cannot be tested without per-doc scores."
     )
-
-
-def is_clear(lead: Lead) -> bool:
-    return lead.difference is not None and lead.difference.significant
-
-
-def _paired(row: Row, reference: Row) -> Difference | None:
-    # Rows of one panel that have per-doc scores have them for the same docs: see discovery._name_tasks.
-    return paired_difference(row.strata, reference.strata) if row.strata and reference.strata else None

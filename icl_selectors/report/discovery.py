@@ -7,7 +7,10 @@ from pathlib import Path
 from icl_selectors.core.record import STOCK
 from icl_selectors.core.study_state import CELLS_FOLDER, STATE_FILE, StudyState, read_state
 from icl_selectors.errors import SelectorError
+from icl_selectors.report.checkpoints import mark_checkpoints
 from icl_selectors.report.labels import differing_keys, tell_apart, without_controls
+from icl_selectors.report.notes import Note
+from icl_selectors.report.replays import name_replays
 from icl_selectors.report.runs import Findings, Run, is_results_file, read_results
 
 
@@ -32,6 +35,7 @@ def find_runs(paths: Sequence[Path]) -> tuple[Findings, list[StudyState]]:
         raise SelectorError(f"No lm-eval scores under {where}. {' '.join(findings.notes[:3]) or hint}")
     _name_models_and_selectors(findings.runs)
     _name_tasks(findings)
+    mark_checkpoints(findings.runs)
     return findings, states
 
 
@@ -39,17 +43,18 @@ def _read_study(folder: Path, findings: Findings) -> StudyState:
     state = read_state(folder)
     for cell in state.cells:
         if cell.status == "failed":
-            findings.notes.append(f"Failed: {cell.describe()}: {cell.error}")
+            findings.notes.append(Note("Failed: {cells}: {error}", cells=cell.describe(), error=cell.error))
         elif cell.status == "done":
             files = sorted((folder / CELLS_FOLDER / cell.folder).glob("results_*.json"))
             if not files:
-                findings.notes.append(f"Missing from {CELLS_FOLDER}/: {cell.describe()}.")
+                findings.notes.append(Note(f"Missing from {CELLS_FOLDER}/: {{cells}}.", cells=cell.describe()))
             for run in (run for file in files for run in read_results(file, findings)):
                 run.model = cell.model
                 as_asked = run.shots and run.record and run.record.reason is None
-                if as_asked and cell.sampler != STOCK:  # a task's YAML may name a selector of its own
+                # A task's YAML may name a selector of its own, and a replay with no label has its first name.
+                if as_asked and cell.sampler != STOCK and not cell.sampler.startswith("replay("):
                     run.selector = cell.sampler
-                    run.selector_settings.pop("checkpoint", None)  # with trained_on, each seed has its own
+                    run.options.pop("checkpoint", None)  # with trained_on, each seed has its own
     if pending := sum(cell.status == "pending" for cell in state.cells):
         findings.notes.append(f"{pending} of the study's {len(state.cells)} cells have not run yet.")
     if state.scorer:
@@ -73,7 +78,8 @@ def _name_models_and_selectors(runs: list[Run]) -> None:
     for run in runs:
         by_task[run.task].append(run)
     for same_task in by_task.values():
-        labels = tell_apart([(run.selector, run.selector_settings) for run in same_task])
+        name_replays(same_task)
+        labels = tell_apart([(run.selector, run.options) for run in same_task])
         for run, label in zip(same_task, labels, strict=True):
             run.selector = without_controls(label, list(run.record.controls_ignored) if run.record else [])
 
@@ -92,10 +98,10 @@ def _name_tasks(findings: Findings) -> None:
             causes = differing_keys([run.task_settings for run in runs])
             if len({variant[1:] for variant in variants}) > 1:
                 causes.insert(0, "docs")
-            findings.notes.append(
-                f"Runs of {task} differ in their {', '.join(causes)}. They are shown as {len(numbers)} tasks, "
-                "and never paired across them."
+            text = (
+                "Runs of {tasks} differ in their {causes}. They are numbered as tasks of their own, and never paired."
             )
+            findings.notes.append(Note(text, tasks=task, causes=", ".join(causes)))
 
 
 def _variant(run: Run, same_task: list[Run]) -> tuple[str, int, str | None]:

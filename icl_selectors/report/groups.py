@@ -8,12 +8,11 @@ import numpy as np
 from icl_selectors.core.statistics import Stratum, score_interval
 from icl_selectors.report import columns
 from icl_selectors.report.labels import combined
-from icl_selectors.report.panels import Panel, Row
+from icl_selectors.report.notes import Note
+from icl_selectors.report.panels import AVERAGE, Panel, Row
 from icl_selectors.report.runs import GroupRun, Run
 from icl_selectors.report.scores import chosen_keys, task_panels
 from icl_selectors.report.votes import over_tasks
-
-AVERAGE = "average"
 
 
 def group_panels(groups: list[GroupRun], kept: list[Run], metrics: Sequence[str], notes: list[str]) -> list[Panel]:
@@ -28,7 +27,8 @@ def group_panels(groups: list[GroupRun], kept: list[Run], metrics: Sequence[str]
             if panel := _group_panel(label, key, [group for group in same if key in group.scores], kept):
                 panels.append(panel)
             else:
-                notes.append(f"{label} is left out: its {key} is not a mean of its tasks' scores.")
+                text = "Left out, since a group's {key} is not a mean of its tasks' scores: {tasks}."
+                notes.append(Note(text, key=key, tasks=label))
     return panels
 
 

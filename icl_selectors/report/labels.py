@@ -2,8 +2,8 @@
 
 import json
 import re
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 ZERO_SHOT = "zero-shot"
@@ -30,6 +30,40 @@ def combined(names: Sequence[str], tasks: int) -> str:
 def as_asked(name: str) -> str:
     """Without what `without_controls` and `combined` add."""
     return re.sub(rf"({_WITHOUT}[\w ]+| on \d+ of \d+ tasks)+$", "", name)
+
+
+def without_weights(name: str) -> str:
+    """Without the hash that `tell_apart` adds beside a revision."""
+    return re.sub(r",weights=\w+", "", name)
+
+
+def short_labels(names: Iterable[str]) -> dict[str, str]:
+    """Each name with as few of its organisations and folders as keep it apart from the others."""
+
+    def last(path: str, parts: int) -> str:
+        folders = path.rstrip("/").split("/")
+        return "/".join(folders[-parts - (not folders[-1].strip("0123456789*")) :])  # a bare number needs its folder
+
+    labels = {name: name for name in names}
+    for parts in (3, 2, 1):
+        tried = {
+            name: "".join(
+                last(word, parts) if "/" in word else word for word in re.split(r"([(=,)\s])", without_weights(name))
+            )
+            for name in labels
+        }
+        counts = Counter(tried.values())
+        labels |= {name: label for name, label in tried.items() if counts[label] == 1}
+    return labels
+
+
+def listed(names: Iterable[str], most: int = 5) -> str:
+    """As in "a, b and c", with each name once."""
+    shown = list(dict.fromkeys(names))
+    if len(shown) > most + 1:
+        shown[most:] = [f"{len(shown) - most:,} more"]
+    comma = "; " if any(", " in re.sub(r"\(.*\)", "", name) for name in shown) else ", "
+    return " and ".join(filter(None, [comma.join(shown[:-1]), *shown[-1:]]))
 
 
 def differing_keys(settings: Sequence[Mapping[str, Any]]) -> list[str]:

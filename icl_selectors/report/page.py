@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 from dataclasses import dataclass
 from importlib.resources import files
 from itertools import cycle
@@ -11,13 +12,12 @@ import jinja2
 from icl_selectors.core.record import STOCK
 from icl_selectors.report import wording
 from icl_selectors.report.build import Report
-from icl_selectors.report.columns import COLUMNS
 from icl_selectors.report.comparisons import order_verdict, shown_leads
 from icl_selectors.report.documents import pack_docs
-from icl_selectors.report.labels import ZERO_SHOT
-from icl_selectors.report.overview import overview, tally, verdict
-from icl_selectors.report.panels import Panel, Row
-from icl_selectors.report.plots import NEUTRAL, PALETTE, Plot, plot_by_cost, plot_by_shots
+from icl_selectors.report.labels import ZERO_SHOT, short_labels
+from icl_selectors.report.overview import Overview, overview
+from icl_selectors.report.panels import Panel
+from icl_selectors.report.plots import NEUTRAL, PALETTE, Plot, plot_by_cost, plot_by_shots, plot_by_step
 
 
 @dataclass
@@ -36,7 +36,7 @@ def html_page(report: Report) -> str:
     assets = files(__package__) / "assets"
     style, *scripts = ((assets / name).read_text(encoding="utf-8") for name in ("report.css", "docs.js", "links.js"))
     script = "\n".join(scripts)
-    colours = _colours(report.panels)
+    colours, rows = _colours(report.panels), [row for panel in report.panels for row in panel.rows]
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "assets"),
         autoescape=True,
@@ -51,15 +51,16 @@ def html_page(report: Report) -> str:
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         colours=colours,
         wording=wording,
-        recorded={column.heading: column.meaning for column in COLUMNS},
-        overview=overview,
+        shown=[],  # the template adds the headings that it uses, to explain them at the end
+        meanings=wording.meanings()
+        | {"Paper": f"From {report.published_source}. In parentheses where it is not comparable."},
+        overview=_overview(report),
+        short=short_labels(row.model for row in rows) | short_labels(row.selector for row in rows),
+        words_of=re.compile(r"[^\s/,(]*[/,(]+|[^\s/,(]+|\s+").findall,
         order_verdict=order_verdict,
         shown_leads=shown_leads,
-        tally=tally,
-        verdict=verdict,
         axis_of=_axis,
-        table_of=_table,
-        plots_of=lambda panel: _plots(panel, colours),
+        plots_of=lambda panel, is_headline: _plots(panel, colours, is_headline),
         docs_of=lambda panel: pack_docs(panel, report.texts),
     )
 
@@ -70,9 +71,17 @@ def _colours(panels: list[Panel]) -> dict[str, str]:
     return {name: greys.get(name) or next(palette) for name in selectors}
 
 
-def _table(panel: Panel) -> tuple[list[str], list[tuple[Row, dict[str, str]]]]:
-    rows = [(row, wording.columns(row, panel)) for row in panel.rows]
-    return wording.used_headings([cells for _, cells in rows]), rows
+def _overview(report: Report) -> Overview | None:
+    """Models stand next to each other, and of tasks and selectors, whichever there are many of go down the page."""
+    panels = report.panels
+    several_models = len({model for panel in panels for model in panel.models}) > 1
+    if report.is_large and several_models:
+        return overview(panels, section="", line="task", heading="selector and shots", column="model")
+    if report.is_large:
+        return overview(panels, section="", line="task", heading="shots", column="selector")
+    if several_models:
+        return overview(panels, section="task", line="model", heading="shots", column="selector")
+    return overview(panels, section="shots", line="selector", heading="", column="task") if len(panels) > 1 else None
 
 
 def _axis(panel: Panel) -> Axis:
@@ -84,6 +93,8 @@ def _axis(panel: Panel) -> Axis:
     return Axis(min(values), max(values), shows_vote)
 
 
-def _plots(panel: Panel, colours: dict[str, str]) -> dict[str, Plot]:
-    plots = {"Score by shot count": plot_by_shots(panel, colours), "Score by cost": plot_by_cost(panel, colours)}
+def _plots(panel: Panel, colours: dict[str, str], is_headline: bool) -> dict[str, Plot]:
+    plots = {"Score by step": plot_by_step(panel, colours)}
+    if is_headline:
+        plots |= {"Score by shot count": plot_by_shots(panel, colours), "Score by cost": plot_by_cost(panel, colours)}
     return {title: plot for title, plot in plots.items() if plot}

@@ -4,8 +4,10 @@ from dataclasses import dataclass, field
 from math import isclose
 
 from icl_selectors.core.copying import Copying
-from icl_selectors.core.statistics import Difference, Interval, Stratum
+from icl_selectors.core.statistics import Difference, Interval, Stratum, paired_difference
 from icl_selectors.report.runs import Run
+
+AVERAGE = "average"  # the panel of the plain mean over tasks
 
 
 @dataclass
@@ -17,18 +19,8 @@ class AgainstVote:
     accuracy_when_vote_wrong: float | None = None
     gain: Difference | None = None
 
-    @property
-    def indistinct(self) -> bool:
-        """Whether the model's score may be just the vote's."""
-        return bool(self.gain and self.gain.interval and self.gain.interval[0] <= 0 <= self.gain.interval[1])
 
-    @property
-    def worse(self) -> bool:
-        """Whether the shots alone would score higher than the model does with them."""
-        return bool(self.gain and self.gain.interval and self.gain.interval[1] < 0)
-
-
-@dataclass
+@dataclass(eq=False)
 class Row:
     model: str
     selector: str
@@ -40,13 +32,27 @@ class Row:
     facts: dict[str, float]  # from the runs' records, by the fields of columns.COLUMNS
     runs: list[Run]
     against_vote: AgainstVote | None = None
-    difference: Difference | None = None
+    baseline: "Row | None" = None
+    difference: Difference | None = None  # from the baseline
     published: float | None = None
     not_comparable: list[str] = field(default_factory=list)  # why `published` is no yardstick for this row
 
     @property
     def selected(self) -> bool:
         return all(run.selected for run in self.runs)
+
+    @property
+    def method(self) -> str:
+        """Of a group, that of its tasks that used a selector."""
+        return max(self.runs, key=lambda run: run.selected).method
+
+    @property
+    def mostly_empty(self) -> bool:
+        return 2 * sum(run.empty_answers for run in self.runs) > sum(run.docs for run in self.runs)
+
+    def minus(self, other: "Row") -> Difference | None:
+        # Rows of one panel that have per-doc scores have them for the same docs: see discovery._name_tasks.
+        return paired_difference(self.strata, other.strata) if self.strata and other.strata else None
 
 
 @dataclass
@@ -59,6 +65,10 @@ class Lead:
     difference: Difference | None
     docs_needed: int | None = None  # to separate the two, where they are not and more docs would
 
+    @property
+    def is_clear(self) -> bool:
+        return self.difference is not None and self.difference.significant
+
 
 @dataclass
 class ModelOrder:
@@ -67,7 +77,7 @@ class ModelOrder:
     leads: dict[str, list[Lead]]  # by selector, for every pair of models
 
 
-@dataclass
+@dataclass(eq=False)
 class Panel:
     task: str
     key: str  # lm-eval's "metric,filter"
@@ -76,7 +86,7 @@ class Panel:
     is_proportion: bool
     rows: list[Row]
     members: list[str] = field(default_factory=list)  # the tasks of a group
-    baseline: str | None = None
+    baseline: str | None = None  # a row on another pool may have its own
     orders: list[ModelOrder] = field(default_factory=list)
 
     @property
@@ -95,13 +105,46 @@ class Panel:
     def scale(self) -> int:
         return 100 if self.is_proportion else 1
 
-    def is_best(self, row: Row, *, of_all_models: bool = False) -> bool:
-        """Among the rows with its shot count, unless they all tie."""
-        rivals = [
-            one.score for one in self.rows if one.shots == row.shots and (of_all_models or one.model == row.model)
-        ]
-        best = max(rivals) if self.higher_is_better else min(rivals)
-        return isclose(row.score, best) and not isclose(min(rivals), max(rivals))
+    @property
+    def is_group(self) -> bool:
+        return bool(self.members) and self.task != AVERAGE
+
+    @property
+    def baselines(self) -> list[str]:
+        return list(dict.fromkeys(row.baseline.selector for row in self.rows if row.baseline and row.difference))
+
+    def verdict(self, row: Row) -> str:
+        """Against the baseline: "better", "worse", or "" if it may be chance."""
+        if not (row.difference and row.difference.significant):
+            return ""
+        return "better" if (row.difference.value > 0) == self.higher_is_better else "worse"
+
+    def is_highest(self, row: Row) -> bool:
+        """Among the selectors with its model and shot count. All that tie for it are."""
+        return self._is_first(row, self._rivals(row))
+
+    def is_best(self, row: Row) -> bool:
+        """The highest score, if it is not chance: it beats its baseline, or is the baseline and beats all others."""
+        others = [one for one in self._rivals(row) if one is not row]
+        beats_all = bool(others) and all(one.baseline is row and self.verdict(one) == "worse" for one in others)
+        return self.is_highest(row) and (self.verdict(row) == "better" or beats_all)
+
+    def is_top(self, row: Row) -> bool:
+        """The highest score of the whole table, if it is its model's best."""
+        return self._is_first(row, self.rows) and self.is_best(row)
+
+    def leads_all_models(self, row: Row) -> bool:
+        leads = (
+            lead for order in self.orders if order.shots == row.shots for lead in order.leads.get(row.selector, [])
+        )
+        own = [lead for lead in leads if row.model in (lead.ahead, lead.behind)]
+        return bool(own) and all(lead.ahead == row.model and lead.is_clear for lead in own)
+
+    def _rivals(self, row: Row) -> list[Row]:
+        return [one for one in self.rows if (one.model, one.shots) == (row.model, row.shots)]
+
+    def _is_first(self, row: Row, rows: list[Row]) -> bool:
+        return isclose(row.score, (max if self.higher_is_better else min)(one.score for one in rows))
 
     @property
     def models(self) -> list[str]:

@@ -1,4 +1,4 @@
-"""Score by shot count and by the cost of selecting, as SVG."""
+"""Score by training step, by shot count and by the cost of selecting, as SVG."""
 
 import base64
 import io
@@ -6,20 +6,24 @@ import textwrap
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from statistics import median
 
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullLocator
+from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator
 
 from icl_selectors.core.plural import counted
+from icl_selectors.report import wording
+from icl_selectors.report.checkpoints import series_of
+from icl_selectors.report.labels import short_labels
 from icl_selectors.report.panels import Panel, Row
 
 # Okabe and Ito's colours, which readers with colour blindness can tell apart, then some of Tol's.
 PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#332288", "#882255", "#999933")
 NEUTRAL = "#6b7280"
 _MARKERS = [("o", "●"), ("s", "■"), ("D", "◆"), ("^", "▲"), ("v", "▼"), ("P", "✚")]  # matplotlib's, and as text
-_MODELS_ACROSS = 3
+_AXES_ACROSS = 3
 _TITLE_WIDTH = 36  # characters
 _LEAST_SECONDS = 0.01  # a log axis has no zero
 _STYLE = {
@@ -44,8 +48,32 @@ class Plot:
     width: int  # pixels
 
 
+def plot_by_step(panel: Panel, colours: Mapping[str, str]) -> Plot | None:
+    places = {row: row.runs[0].checkpoint for row in panel.rows}
+    steps = {row: place.step for row, place in places.items() if place}
+    if len(distinct := sorted(set(steps.values()))) < 2:
+        return None
+    least = distinct[0] or distinct[1]
+    # Checkpoints that are saved at 1, 2, 4 and so on would crowd the left edge.
+    logarithmic = median(distinct) < distinct[-1] / 10
+
+    def finish(axes: Axes) -> None:
+        if logarithmic:
+            axes.set_xscale("symlog", linthresh=least)
+        else:
+            axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.set_xlabel("step")
+
+    def title(row: Row) -> str:
+        place = places[row]
+        return f"{place and place.series}, {wording.shot_count(row.shots)}"
+
+    return _plot(panel, list(steps), colours, steps.__getitem__, finish, title)
+
+
 def plot_by_shots(panel: Panel, colours: Mapping[str, str]) -> Plot | None:
-    rows = [row for row in panel.rows if row.shots is not None]
+    rows = [row for row in _of_last_checkpoints(panel) if row.shots is not None]
     counts = sorted({row.shots or 0 for row in rows})
     if len(counts) < 2:
         return None
@@ -64,8 +92,9 @@ def plot_by_shots(panel: Panel, colours: Mapping[str, str]) -> Plot | None:
 
 
 def plot_by_cost(panel: Panel, colours: Mapping[str, str]) -> Plot | None:
-    most_shots = max((row.shots or 0 for row in panel.rows if row.selected), default=0)
-    rows = [row for row in panel.rows if row.selected and (row.shots or 0) == most_shots]
+    costed = [row for row in _of_last_checkpoints(panel) if "cold_seconds" in row.facts]
+    most_shots = max((row.shots or 0 for row in costed), default=0)
+    rows = [row for row in costed if (row.shots or 0) == most_shots]
     if len({row.selector for row in rows}) < 2:
         return None
 
@@ -77,7 +106,13 @@ def plot_by_cost(panel: Panel, colours: Mapping[str, str]) -> Plot | None:
         axes.set_xlim(low / 3.2, high * 3.2)  # at least a decade, so that there is a tick to read
         axes.set_xlabel(f"seconds to select {counted(most_shots, 'shot') if most_shots else 'the shots'}, empty cache")
 
-    return _plot(panel, rows, colours, lambda row: max(row.facts.get("cold_seconds", 0), _LEAST_SECONDS), finish)
+    return _plot(panel, rows, colours, lambda row: max(row.facts["cold_seconds"], _LEAST_SECONDS), finish)
+
+
+def _of_last_checkpoints(panel: Panel) -> list[Row]:
+    """Thirty checkpoints would make thirty plots."""
+    earlier = {run.model for runs in series_of([row.runs[0] for row in panel.rows]).values() for run in runs[:-1]}
+    return [row for row in panel.rows if row.model not in earlier]
 
 
 def _plot(
@@ -86,18 +121,20 @@ def _plot(
     colours: Mapping[str, str],
     position: Callable[[Row], float],
     finish: Callable[[Axes], None],
+    title_of: Callable[[Row], str] = lambda row: row.model,
 ) -> Plot:
-    models = list(dict.fromkeys(row.model for row in rows))
-    across, down = min(len(models), _MODELS_ACROSS), -(-len(models) // _MODELS_ACROSS)
+    """Axes for each title, with a line for each selector."""
+    titles = list(dict.fromkeys(map(title_of, rows)))
+    across, down = min(len(titles), _AXES_ACROSS), -(-len(titles) // _AXES_ACROSS)
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser draws the text, with its own fonts
-        figure = Figure(figsize=(2.9 * across + 0.4, 2.7 * down), layout="constrained")
-        legend, first = {}, None
-        for place, model in enumerate(models, 1):
+        figure = Figure(figsize=((2.9 if across > 1 else 4.2) * across + 0.4, 2.7 * down), layout="constrained")
+        legend, first, short = {}, None, short_labels(titles)
+        for place, title in enumerate(titles, 1):
             axes = figure.add_subplot(down, across, place, sharey=first)
             first = first or axes
             for number, selector in enumerate(panel.selectors):
-                if line := [row for row in rows if (row.model, row.selector) == (model, selector)]:
+                if line := [row for row in rows if (title_of(row), row.selector) == (title, selector)]:
                     x, colour = [position(row) for row in line], colours[selector]
                     y = [row.score * panel.scale for row in line]
                     marker, legend[selector] = _MARKERS[number % len(_MARKERS)]
@@ -105,7 +142,7 @@ def _plot(
                     low, high = zip(*(row.interval or (row.score, row.score) for row in line), strict=True)
                     bottoms, tops = ([end * panel.scale for end in side] for side in (low, high))
                     axes.vlines(x, bottoms, tops, color=colour, alpha=0.4, linewidth=1.5)
-            axes.set_title(textwrap.fill(model, _TITLE_WIDTH, max_lines=3), fontsize=9)
+            axes.set_title(textwrap.fill(short[title], _TITLE_WIDTH, max_lines=3, break_on_hyphens=False), fontsize=9)
             if (place - 1) % across == 0:
                 axes.set_ylabel(panel.metric_label)
             finish(axes)

@@ -1,11 +1,12 @@
 """Puts a paper's values beside ours, and says where the two measure different things."""
 
+import re
 from statistics import fmean
 
 from icl_selectors.core.plural import counted
 from icl_selectors.core.study_state import Published
-from icl_selectors.report.groups import AVERAGE
-from icl_selectors.report.panels import Panel, Row
+from icl_selectors.report.labels import as_asked
+from icl_selectors.report.panels import AVERAGE, Panel, Row
 
 # Removing duplicates in another way moves a pool's size a little; a partial copy of the data moves it a lot.
 _POOL_TOLERANCE = 0.1
@@ -18,16 +19,20 @@ def add_published(panels: list[Panel], published: Published) -> None:
         if task in published.tasks and published.tasks[task].metric == panel.metric:
             by_task[panel.task] = panel
             for row in panel.rows:
-                if (score := published.scores.get(row.selector, {}).get(task)) is not None:
+                name = (
+                    row.selector if row.selector in published.scores else re.sub(r"\(.*\)", "", as_asked(row.selector))
+                )
+                if (score := published.scores.get(name, {}).get(task)) is not None:
                     row.published = score / panel.scale
-                    row.not_comparable = _differences(row, published)
+                    row.not_comparable = _differences(row, name, published)
     for panel in panels:
         if panel.task == AVERAGE and all(task in by_task for task in panel.members):
             for row in panel.rows:
                 _average(row, [part for task in panel.members for part in by_task[task].rows])
 
 
-def _differences(row: Row, published: Published) -> list[str]:
+def _differences(row: Row, name: str, published: Published) -> list[str]:
+    """`name` is the one under which the paper has the row's selector."""
     run = row.runs[0]
     task = published.tasks[run.task]
     reasons = [task.caveat] if task.caveat else []
@@ -39,7 +44,11 @@ def _differences(row: Row, published: Published) -> list[str]:
         reasons.append(f"the paper scores {task.docs:,} docs")
     if run.record and run.selected and abs(run.record.pool_size - task.pool) > _POOL_TOLERANCE * task.pool:
         reasons.append(f"the paper's pool has {task.pool:,} rows")
-    if caveat := published.caveats.get(row.selector, {}).get(run.task):
+    if name != row.selector:
+        # A study adds a checkpoint of its own, which is in no label.
+        changed = {option: value for option, value in run.changed_options.items() if f"{option}=" in row.selector}
+        reasons += [f"the paper's {name} is without {option}={value}" for option, value in changed.items()]
+    if caveat := published.caveats.get(name, {}).get(run.task):
         reasons.append(caveat)
     return reasons
 

@@ -4,16 +4,18 @@ import json
 import math
 import re
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from icl_selectors.core.backends import stock_backend, without_speed
 from icl_selectors.core.pairs import model_arguments
-from icl_selectors.core.record import STOCK, Record
+from icl_selectors.core.record import STOCK, VERSION_KEY, Record
 from icl_selectors.core.secrets import without_secrets
 from icl_selectors.errors import SelectorError
 from icl_selectors.report.labels import ZERO_SHOT, with_options
-from icl_selectors.report.samples import Samples, TextTable, read_samples
+from icl_selectors.report.notes import Note
+from icl_selectors.report.samples import Doc, Samples, TextTable, read_samples
 
 _STAMP = re.compile(r"_(\d{4}-\d\d-\d\dT[\d.-]+)\.json$")
 _MODEL_NAME_KEYS = ("peft", "delta", "pretrained", "model", "path", "engine")
@@ -21,6 +23,19 @@ _TASK_SETUP = (
     *("description", "doc_to_text", "doc_to_target", "doc_to_choice", "gen_prefix", "target_delimiter"),
     *("fewshot_delimiter", "fewshot_split", "generation_kwargs", "filter_list", "metric_list"),
 )
+_VERSIONS = {
+    "lm-evaluation-harness": "lm_eval_version",
+    "Transformers": "transformers_version",
+    "icl-selectors": VERSION_KEY,
+}
+# Older saved shots do not say which options were given. These are off unless they were.
+_OFF_BY_DEFAULT = ("pool", "pool_size", "fixed", "rerank", "balance", "rationales", "labels", "max_tokens")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    series: str  # the model's name, with * for the step
+    step: int
 
 
 @dataclass
@@ -42,13 +57,38 @@ class Run:
     samples: Samples | None
     # Runs with one name and different settings are kept apart.
     model_settings: dict[str, Any]
-    selector_settings: dict[str, Any]
+    options: dict[str, Any]  # the selector's
     task_settings: dict[str, Any]
+    method: str  # the selector without its options or label; for a replay, the one that first chose the shots
+    changed_options: dict[str, Any]  # those that were given, unless they are known to change nothing
+    replayed_from: str | None
+    model_source: str  # its name or folder, whatever its label
+    dtype: str | None
+    versions: dict[str, str | None]  # by package
+    prompt_tokens: int | None  # a study counts them, also for the runs that have no record
     task_label: str = ""
+    checkpoint: Checkpoint | None = None
 
     @property
     def selected(self) -> bool:
         return self.record is not None and self.record.status == "selected"
+
+    @property
+    def limited(self) -> bool:
+        return self.docs < self.all_docs
+
+    @property
+    def logged_docs(self) -> list[Doc]:
+        """Under the first filter."""
+        return next(iter(self.samples.by_filter.values())) if self.samples else []
+
+    @property
+    def is_multiple_choice(self) -> bool:
+        return any(doc.has_choices for doc in self.logged_docs)
+
+    @cached_property
+    def empty_answers(self) -> int:
+        return sum(doc.empty for doc in self.logged_docs)
 
 
 @dataclass
@@ -85,7 +125,9 @@ def read_results(path: Path, findings: Findings) -> list[Run]:
     except SelectorError as error:
         raise SelectorError(f"{path}: {error}") from None
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-        findings.notes.append(f"Left out {path}, which is not a whole lm-eval results file ({_cause(error)}).")
+        findings.notes.append(
+            Note("Left out, as no whole results of lm-eval: {files}.", files=f"{path} ({_cause(error)})")
+        )
         return []
     for run in runs.values():
         run.samples = _samples_beside(path, run, findings)
@@ -101,25 +143,30 @@ def _run(results: dict[str, Any], task: str) -> Run:
     shots = results["n-shot"].get(task) or 0
     if record and (shots or record.status == "selected"):
         shots = record.shots_requested or shots  # n-shot is what the docs got, which trimming may lower
-    selector_settings = {}
+    seeds = [config.get(key) for key in ("fewshot_seed", "random_seed", "numpy_seed", "torch_seed")]
+    settings, given, replayed_from = {}, {}, None
     if record and record.status == "selected":
-        selector = with_options(record.selector, record.given_options)
-        selector_settings = without_speed(record.options) | {"encoder_revision": record.encoder_revision}
+        method, options, given = record.selector, record.options, record.given_options
+        if first := getattr(record, "replayed", None):
+            method, seeds[0], replayed_from = first["selector"], first["seed"], str(options["shots"])
+            options, given = _first_options(first, {name: value for name, value in given.items() if name != "shots"})
+        settings = without_speed(options) | {"encoder_revision": record.encoder_revision}
     elif not shots:
-        selector = ZERO_SHOT
+        method = ZERO_SHOT
     elif record and record.reason is None:  # one of lm-eval's own samplers was asked for
-        selector = record.selector
+        method = record.selector
     else:
         first_n = (task_config.get("fewshot_config") or {}).get("sampler") == "first_n"
-        selector = "first_n" if first_n else STOCK
+        method = "first_n" if first_n else STOCK
+    idle = [*record.default_options, *record.controls_ignored] if record else []
     model, model_settings = _model(results)
     scores, stderrs = _numbers(results["results"][task])
     return Run(
         task=task,
         model=model,
-        selector=selector,
+        selector=with_options(method, given),
         shots=round(shots),
-        seeds=tuple(config.get(key) for key in ("fewshot_seed", "random_seed", "numpy_seed", "torch_seed")),
+        seeds=tuple(seeds),
         date=float(results.get("date", 0)),
         docs=results["n-samples"][task]["effective"],
         all_docs=results["n-samples"][task]["original"],
@@ -129,9 +176,26 @@ def _run(results: dict[str, Any], task: str) -> Run:
         record=record,
         samples=None,
         model_settings=model_settings,
-        selector_settings=selector_settings,
+        options=settings,
         task_settings={key: _without_addresses(task_config.get(key)) for key in _TASK_SETUP},
+        method=method,
+        changed_options={name: value for name, value in without_speed(given).items() if name not in idle},
+        replayed_from=replayed_from,
+        model_source=model,
+        prompt_tokens=results.get("prompt_tokens", {}).get(task),
+        dtype=str(config.get("model_dtype") or model_settings.get("dtype") or "").removeprefix("torch.") or None,
+        versions={package: results.get(key) for package, key in _VERSIONS.items() if results.get(key) != "N/A"},
     )
+
+
+def _first_options(first: dict[str, Any], own: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """All options and the given ones, of the selector whose shots were replayed with the options `own`."""
+    options = first["options"]
+    switched_on = {
+        name: value for name in _OFF_BY_DEFAULT if (value := options.get(name)) and (name, value) != ("labels", "true")
+    }
+    changes = {name: value for name, value in own.items() if options.get(name) != value}
+    return options | changes, first.get("given_options", switched_on) | changes
 
 
 def _model(results: dict[str, Any]) -> tuple[str, dict[str, Any]]:
@@ -181,7 +245,7 @@ def _samples_beside(results_path: Path, run: Run, findings: Findings) -> Samples
         if counts != {run.docs}:
             raise ValueError(f"it holds {min(counts, default=0)} of {run.docs} docs")
     except (OSError, ValueError, KeyError, TypeError, AttributeError, IndexError) as error:
-        findings.notes.append(f"Left out {path}, which is damaged ({_cause(error)}).")
+        findings.notes.append(Note("Left out, as damaged: {files}.", files=f"{path} ({_cause(error)})"))
         return None
     return samples
 

@@ -49,6 +49,8 @@ class Doc:
     target: str
     answer: str
     answer_by_length: str  # the choice that acc_norm counts
+    has_choices: bool
+    empty: bool  # the model was to write an answer, and wrote none
     metrics: dict[str, float]
     shots: Shots | None
     ballot: Ballot | None
@@ -97,6 +99,9 @@ def _doc(sample: dict[str, Any], texts: TextTable) -> Doc:
         target=shorten(target),
         answer=shorten(answer.text),
         answer_by_length=shorten(answer.text_by_length),
+        has_choices=bool(answer.choices),
+        # Before the task's filter, which may put a word of its own in the place of nothing.
+        empty=answer.generated and not any(str(text).strip() for text in sample.get("resps", [[answer.text]])[0]),
         metrics={name: float(sample[name]) for name in sample["metrics"] if isinstance(sample[name], int | float)},
         shots=_shots(sample["fewshot"], details, texts) if details else None,
         ballot=read_ballot(sample, answer),

@@ -7,10 +7,10 @@ from statistics import fmean
 
 import numpy as np
 
-from icl_selectors.core.plural import counted
 from icl_selectors.core.statistics import Stratum, interval_from_stderr, score_interval
 from icl_selectors.errors import SelectorError
 from icl_selectors.report import columns
+from icl_selectors.report.notes import Note
 from icl_selectors.report.panels import Panel, Row
 from icl_selectors.report.runs import Run
 from icl_selectors.report.votes import against_vote, vote_accuracy
@@ -23,13 +23,14 @@ def newest_runs(runs: list[Run], notes: list[str]) -> list[Run]:
     repeats = defaultdict(list)
     for run in runs:
         repeats[run.task_label, run.model, run.selector, run.shots, run.seeds].append(run)
-    for (task, model, selector, shots, _), same in repeats.items():
+    for (task, model, selector, *_), same in repeats.items():
         if len(same) > 1:
             agreement = "the same" if all(run.scores == same[0].scores for run in same) else "different"
-            notes.append(
-                f"{model} with {selector} ({counted(shots, 'shot')}) ran {len(same)} times on {task}, "
-                f"with {agreement} scores. The newest run is shown, or the newest with samples."
+            text = (
+                "{models} with {selectors} ran {times} times on {tasks}, with {agreement} scores. "
+                "The newest run is shown, or the newest with samples."
             )
+            notes.append(Note(text, models=model, selectors=selector, tasks=task, times=len(same), agreement=agreement))
     return [max(same, key=lambda run: (run.samples is not None, run.date)) for same in repeats.values()]
 
 
@@ -54,7 +55,8 @@ def task_panels(runs: list[Run], metrics: Sequence[str], notes: list[str]) -> li
             panels.append(_panel(task, key, [run for run in same_task if key in run.scores]))
         for run in same_task:
             if not run.scores or any(key not in run.scores for key in chosen_keys(available, metrics)):
-                notes.append(f"{run.model} with {run.selector} lacks a finite score on {task}.")
+                text = "Some runs of {models} with {selectors} lack a finite score on {tasks}."
+                notes.append(Note(text, models=run.model, selectors=run.selector, tasks=task))
     return panels
 
 
@@ -92,6 +94,9 @@ def _per_doc_scores(run: Run, key: str) -> np.ndarray | None:
 
 def _facts(run: Run) -> dict[str, float]:
     """Only what the record holds, so that no default passes for a measurement."""
-    held = (run.record.stored() if run.record else {}) | {"vote_accuracy": vote_accuracy(run)}
+    held = run.record.stored() if run.record else {}
+    held |= {"vote_accuracy": vote_accuracy(run), "prompt_tokens": run.prompt_tokens}
+    if run.replayed_from:
+        held.pop("cold_seconds", None)  # what reading a file took is not the cost of the selector that wrote it
     fields = [column.field for column in columns.COLUMNS if run.selected or not column.needs_selector]
     return {field: held[field] for field in fields if held.get(field) is not None}

@@ -62,7 +62,7 @@ def _record(row: Row, panel: Panel) -> dict[str, object]:
         "score_high": high,
         "seed_min": min(row.seed_scores, default=None),
         "seed_max": max(row.seed_scores, default=None),
-        "baseline": difference and panel.baseline,
+        "baseline": difference and row.baseline and row.baseline.selector,
         **_with_interval("difference", difference),
         "p": difference and difference.p,
         "p_holm": difference and difference.p_holm,

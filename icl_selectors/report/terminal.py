@@ -1,5 +1,9 @@
 """The report as plain text."""
 
+import shutil
+import sys
+import textwrap
+
 from tabulate import tabulate
 
 from icl_selectors.core.escaping import visible
@@ -9,26 +13,49 @@ from icl_selectors.report.build import Report
 from icl_selectors.report.comparisons import order_verdict, shown_leads
 from icl_selectors.report.panels import ModelOrder, Panel
 
+_WIDTH = 100
+
 
 def terminal_text(report: Report) -> str:
     panels = report.headline_panels
-    blocks = [block for panel in panels for block in _blocks(panel)]
-    legend = []
+    tables = [block for panel in panels for block in _blocks(panel)]
+    if (first := next((place for place, table in enumerate(tables) if "shots' vote" in table), None)) is not None:
+        tables[first] = tables[first].replace("\n", f"\n{_wrapped(wording.VOTE)}\n", 1)
+    notes = [_wrapped(note, "- ") for note in report.notes]
+    blocks = [
+        "\n".join(map(_wrapped, report.opening + [wording.WHAT_COUNTS] * (len(report.opening) > 1))),
+        *tables,
+        "\n".join(map(_wrapped, _legend(report))),
+        "\n".join(["Before you quote these numbers:", *notes]) if notes else "",
+        f"Methods:\n{visible(report.methods)}",  # on one line, to be pasted
+    ]
+    return "\n\n".join(filter(None, blocks))
+
+
+def _legend(report: Report) -> list[str]:
+    panels, legend = report.headline_panels, []
     if report.comparisons:
         legend.append(f"* p < 0.05 after Holm's correction for {counted(report.comparisons, 'paired comparison')}.")
     if any("vote_accuracy" in row.facts for panel in panels for row in panel.rows):
         legend.append("No LLM: % of docs that the shots alone get right (their majority label, or the nearest output).")
     if any(map(wording.vote_rows, panels)):
-        legend.append("Copy rate: % of answers that equal the vote. If vote wrong: % right where it is wrong.")
+        legend += [f"{heading}: {wording.meanings()[heading]}" for heading in ("Gain", "Copy rate", "If vote wrong")]
     if any(panel.orders for panel in panels):
-        legend.append(
-            "Between models, * is corrected for all their pairs, which model_differences.csv lists. "
-            "Docs needed: to separate a pair 4 times in 5, if its difference holds."
-        )
+        legend.append("Between models, * is corrected for all their pairs, which model_differences.csv lists.")
+        legend.append(f"Docs needed: {wording.meanings()['Docs needed']}")
     if hidden := len(report.panels) - len(panels):
         legend.append(f"summary.csv and report.html have {counted(hidden, 'more table')}.")
-    blocks.append("\n".join([*legend, *(f"Note: {visible(note)}" for note in report.notes)]))
-    return "\n\n".join(filter(None, blocks))
+    return legend
+
+
+def _wrapped(text: str, bullet: str = "") -> str:
+    """To the width of a terminal. A pipe gets each sentence on one line, for grep."""
+    if not sys.stdout.isatty():
+        return bullet + visible(text)
+    width = min(shutil.get_terminal_size().columns, _WIDTH)
+    return textwrap.fill(
+        bullet + visible(text), width, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
+    )
 
 
 def _blocks(panel: Panel) -> list[str]:

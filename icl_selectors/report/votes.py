@@ -34,7 +34,6 @@ def over_tasks(tasks: Sequence[Copying], weights: np.ndarray) -> AgainstVote:
 
 def vote_accuracy(run: Run) -> float | None:
     """None where the vote is a letter whose meaning differs by doc, though an earlier release recorded a number."""
-    docs = next(iter(run.samples.by_filter.values())) if run.samples else []
-    if not run.record or votes_for_letters([doc.ballot for doc in docs if doc.ballot]):
+    if not run.record or votes_for_letters([doc.ballot for doc in run.logged_docs if doc.ballot]):
         return None
     return run.record.vote_accuracy

@@ -76,6 +76,9 @@ def write_run(tmp_path):
             "n-samples": {task: {"original": len(docs), "effective": len(docs)} for task, docs in tasks.items()},
             "config": {"model": "hf", "model_args": {"pretrained": model}, "fewshot_seed": seed},
             "date": number,
+            "lm_eval_version": "0.4.13",
+            "transformers_version": "5.27.0",
+            "icl_selectors_version": "0.2.0",
         }
         if selector:
             record = selector_record(selector, shots) | changes.get("record", {})

@@ -68,7 +68,7 @@ def test_markup_in_docs_and_names_stays_text(write_run, open_report):
         write_run(selector, scores, model=MARKUP, query=MARKUP)
     page = open_report()
     expect(page.locator(".query")).to_have_text([MARKUP])
-    expect(page.locator(".scores .model th")).to_have_text([MARKUP])
+    expect(page.locator(".scores .model th")).to_have_text([MARKUP + " 4 shots"])
     assert page.locator("#injected").count() == 0
     assert page.eval_on_selector("img", "plot => plot.naturalWidth") > 0
 
@@ -123,20 +123,88 @@ def test_the_filter_takes_one_pair_of_selectors_or_of_models(write_run, open_rep
     expect(page.locator(".list")).to_contain_text("The models agree on the one doc with “question 1”")
 
 
-def test_the_best_scores_are_marked_and_plots_have_legends(write_run, open_report):
-    for model, best in (("a", [1, 1, 0, 0]), ("b", [1, 1, 1, 0])):
-        write_run("random", [1, 0, 0, 0], model=model, shots=1, votes=[1, 0, 0, 0])
-        write_run("bm25", best, model=model, shots=1, votes=[1, 0, 0, 0])
+def right(count, docs=40):
+    return [1] * count + [0] * (docs - count)
+
+
+@pytest.fixture
+def no_plots(monkeypatch):
+    monkeypatch.setattr("icl_selectors.report.page._plots", lambda *_: {})
+
+
+@pytest.fixture
+def clear_study(write_run, no_plots):
+    """Two models and two tasks, with real names. On the first task, knn and the larger model are clearly ahead."""
+    for model, gain in (("EleutherAI/gpt-neo-125m", 0), ("HuggingFaceTB/SmolLM2-360M-Instruct", 12)):
+        for selector, shots, score in ((None, 0, 1), ("random", 4, 5), ("knn", 4, 25)):
+            options = {"encoder": "sentence-transformers/all-MiniLM-L6-v2"} if selector == "knn" else {}
+            scores = {"mmlu_high_school_biology": right(score + gain), "icl_sst5": right(20 + (selector == "knn"))}
+            votes = {"votes": right(5)} if selector else {}
+            write_run(selector, scores, model=model, shots=shots, record={"given_options": options}, **votes)
+
+
+@pytest.fixture
+def large_suite(write_run, no_plots):
+    """bm25 is above random on 25 tasks, and clearly so on 10. It is below on 15, and never tied."""
+    write_run("random", {f"task {n:02}": right(15) for n in range(40)})
+    write_run("bm25", {f"task {n:02}": right(35 if n < 10 else 16 if n < 25 else 14) for n in range(40)})
+
+
+def test_the_page_opens_with_the_findings_and_marks_only_what_is_not_chance(clear_study, open_report):
     page = open_report()
-    expect(page.locator(".score.best")).to_have_text(["50.0", "75.0"])
-    expect(page.locator(".score.top")).to_have_text(["75.0"])
-    expect(page.locator("figcaption span")).to_have_text(["● random", "■ bm25", "│ 95% interval"])
+    expect(page.locator("h1 + .opening")).to_contain_text("beats random by 50.0 points in 2 of 4 comparisons")
+    expect(page.locator("#overview table")).to_have_count(1)
+    first, second = page.locator("#overview .lines").all()
+    expect(first.locator("td:not(.name)")).to_have_text(["2.5", "12.5", "62.5*", "▲32.5", "▲42.5", "▲92.5*"])
+    expect(second.locator(".best")).to_have_count(0)
+    expect(page.locator(".score.best")).to_have_text(["62.5", "92.5"])
+    expect(page.locator(".score.top")).to_have_text(["92.5"])
+    expect(page.locator(".panel").first.locator(".verdict")).to_have_text(["like the vote", *["above the vote"] * 3])
+    expect(page.locator("main > :last-child > :last-child")).to_contain_text("lm-evaluation-harness 0.4.13")
+
+
+def test_one_run_is_shown_whole_and_a_search_says_what_it_hides(clear_study, open_report):
+    docs = open_report().locator(".docs").first
+    docs.scroll_into_view_if_needed()
+    expect(docs.locator("output")).to_have_text("1–3 of 20")
+    docs.locator("[name=search]").fill("question 2")
+    expect(docs.locator("output")).to_have_text("1–3 of 5")
+    expect(docs.locator(".withheld")).to_contain_text("6 more docs match, on which the selectors agree.")
+    docs.locator("[name=next]").press("Enter")
+    expect(docs.locator("output")).to_have_text("4–5 of 5")
+    expect(docs.locator("[name=next]")).to_be_focused()
+    docs.page.keyboard.press("Enter")
+    expect(docs.locator("output")).to_have_text("4–5 of 5")
+    docs.locator("[name=search]").fill("")
+    docs.locator("[name=shots]").select_option("0")
+    expect(docs.locator("output")).to_have_text("1–3 of 40")
+
+
+def test_differences_stay_in_view_and_names_stay_whole(clear_study, open_report):
+    page = open_report()
+    lines = """words => words.filter(word => word.offsetHeight > 1.6 * parseFloat(getComputedStyle(word).lineHeight))
+                             .map(word => word.textContent)"""
+    page.set_viewport_size({"width": 1280, "height": 800})
+    assert page.locator(".word").count() > 20 and page.eval_on_selector_all(".word", lines) == []
+    page.set_viewport_size({"width": 400, "height": 800})
+    hidden = """cells => cells.filter(cell =>
+        cell.getBoundingClientRect().right > cell.closest(".scroll").getBoundingClientRect().right)"""
+    assert page.locator(".diff:has-text('*')").count() >= 4 and page.eval_on_selector_all(".diff", hidden) == []
+
+
+def test_plots_have_legends_and_checkpoints_are_drawn_against_their_step(write_run, open_report):
+    for step in (1000, 500):
+        write_run("random", right(step // 100), model=f"run/checkpoint-{step}", shots=1)
+        write_run("bm25", right(step // 50), model=f"run/checkpoint-{step}", shots=1)
+    page = open_report()
+    expect(page.locator("figure h3")).to_have_text(["Score by step", "Score by cost"])
+    expect(page.locator("figcaption").first.locator("span")).to_have_text(["● random", "■ bm25", "│ 95% interval"])
+    expect(page.locator("#overview td.name")).to_have_text(["checkpoint-500", "checkpoint-1000"])
     expect(page.locator(".order summary b")).to_have_text("1 shot.")
-    expect(page.locator(".votes tr").last.locator("td").nth(2)).to_have_text("50.0")
 
 
 @pytest.mark.parametrize("width", [375, 1280])
-def test_long_labels_keep_scores_beside_their_names_and_shots_in_their_box(write_run, open_report, width):
+def test_long_labels_keep_scores_beside_their_names_and_shots_in_their_box(write_run, open_report, no_plots, width):
     for model in ("some-organisation/" + "a-very-long-model-name" * 7, "m"):
         for number, selector in enumerate(["random", "mlsm(encoder=" + "long/path" * 14 + ")", "b", "c", "d", "e"]):
             write_run(selector, [number % 2, 1], model=model, query="unbroken" * 40)
@@ -145,22 +213,33 @@ def test_long_labels_keep_scores_beside_their_names_and_shots_in_their_box(write
     page.locator(".docs").scroll_into_view_if_needed()
     expect(page.locator(".side")).to_have_count(6)
     edges = "parts => parts.map(part => part.getBoundingClientRect().right)"
-    assert max(page.eval_on_selector_all(".score, .order td:nth-child(2), .side li, .controls *", edges)) <= width
+    assert max(page.eval_on_selector_all(".score, .diff, .side li, .controls *", edges)) <= width
     overflowing = "parts => parts.filter(part => part.scrollWidth > part.clientWidth + 1).length"
     assert page.eval_on_selector_all("html, .doc, .side, .side ol", overflowing) == 0
 
 
-def test_a_hundred_tasks_have_an_overview_whose_links_reach_their_sections(write_run, open_report, monkeypatch):
-    monkeypatch.setattr("icl_selectors.report.page._plots", lambda *_: {})
-    write_run("random", {f"task {n:02}": [0, 0, 1] for n in range(100)})
-    write_run("bm25", {f"task {n:02}": [n < 60, 0, 1] for n in range(100)})
+def test_a_large_suite_is_counted_and_its_links_lead_there_and_back(large_suite, open_report):
     page = open_report()
-    expect(page.locator(".tally tr").first.locator("td")).to_have_text(["Times best", "0", "60"])
+    expect(page.locator(".tally td:last-child")).to_have_text(["25", "25", "10", "0", "15", "0"])
     assert page.eval_on_selector("#overview .scroll", "box => box.scrollWidth <= box.clientWidth")
-    for task in ("task 58", "task 59", "task 99"):
-        page.click(f"#overview a:text('{task}')")
+    for task in ("task 18", "task 19", "task 39"):
+        page.click(f"#overview a:has-text('{task}')")
         section = page.locator(".panel:target")
         expect(section.locator("output")).not_to_be_empty()
         assert section.locator("h2").inner_text() == task and 0 <= section.bounding_box()["y"] < 20
+        page.go_back()
+        expect(page.locator(f"#overview a:has-text('{task}')")).to_be_in_viewport()
     page.fill("[name=task]", "TASK 07")
-    expect(page.locator(".tasks tr:visible a")).to_have_text(["task 07"])
+    page.click("#overview a:has-text('task 07')")
+    page.fill("[name=task]", "task 08")
+    page.go_back()
+    expect(page.locator("[name=task]")).to_be_in_viewport()
+    expect(page.locator(".lines tr:visible a")).to_have_text([page.input_value("[name=task]").lower()])
+
+    page.fill("[name=task]", "")
+    page.locator("#overview a").last.focus()
+    clear = """() => document.activeElement.getBoundingClientRect().top
+        - document.querySelector("#overview thead").getBoundingClientRect().bottom"""
+    for _ in range(39):
+        page.keyboard.press("Shift+Tab")
+        assert page.evaluate(clear) >= 0

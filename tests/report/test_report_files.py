@@ -22,7 +22,7 @@ def test_the_command_prints_a_table_and_writes_three_files(write_run, tmp_path, 
     write_run("random", WEAK)
     write_run("bm25", STRONG)
     assert main(["report", str(tmp_path), "--baseline", "bm25", "--output_path", str(tmp_path / "out")]) == 0
-    line = next(line for line in capsys.readouterr().out.splitlines() if "random" in line)
+    line = next(line for line in capsys.readouterr().out.splitlines() if line.startswith("  random"))
     assert line.split()[:6] == ["random", "4", "25.0", "[14.2,", "40.2]", "-50.0*"]
     with (tmp_path / "out/summary.csv").open() as file:
         random = next(csv.DictReader(file))
@@ -36,9 +36,10 @@ def test_the_vote_and_the_differences_between_models_are_in_every_output(write_r
         write_run("bm25", scores, model=model, votes=WEAK, shots=1)
     assert main(["report", str(tmp_path)]) == 0
     printed = " ".join(capsys.readouterr().out.split())
-    assert "big bm25 1 50.0 66.7 +50.0 [+31.1, +64.1]" in printed
+    assert "big bm25 1 +50.0 [+31.1, +64.1] above the vote 50.0 66.7" in printed
     assert "big - small +50.0* [+31.1, +64.1] <0.001 separated mid - small +7.5 [-3.1, +17.4] 0.250 about 97" in printed
-    assert 'the models marked "like the vote" cannot be told' in printed
+    assert printed.startswith("This report covers big, mid and small on quiz (40 docs), with 1 shot chosen by bm25.")
+    assert "against the shots' vote The shots' vote is the answer that they give with no model" in printed
     _, _, small = csv.DictReader((tmp_path / "summary.csv").read_text().splitlines())
     assert (small["copy_rate"], small["accuracy_when_vote_wrong"], small["gain_over_vote"]) == ("1.0", "0.0", "0.0")
     assert (small["best_model"], small["best_model_lead"], small["docs_to_separate"]) == ("big", "0.5", "")
@@ -56,7 +57,7 @@ def test_the_vote_and_the_differences_between_models_are_in_every_output(write_r
 
 def test_one_declaration_puts_a_field_of_the_record_in_every_output(write_run, tmp_path, monkeypatch):
     added = Column(field="unusable_rows", csv_name="unusable", heading="Unusable", meaning="Rows of no use.")
-    for module in ("columns", "wording", "page", "summary"):
+    for module in ("columns", "wording", "summary"):
         monkeypatch.setattr(f"icl_selectors.report.{module}.COLUMNS", (*COLUMNS, added))
     monkeypatch.setattr("icl_selectors.report.page._plots", lambda *_: {})
     write_run("random", {"a": WEAK, "b": WEAK})  # from a release that did not record it
@@ -76,6 +77,16 @@ def test_names_stay_text(write_run, tmp_path):
     assert next(csv.DictReader(summary_csv(report).splitlines()))["model"] == "'" + AWKWARD.replace("\x1b", r"\x1b")
     assert r"\textbackslash{}input\{x\} 50\% a\_b \& \$c \#d" in latex_table(report)
     assert "\x1b" not in terminal_text(report)
+
+
+def test_latex_has_short_labels_and_the_versions(write_run, tmp_path):
+    for model in ("org/big", "org/small", "other/small"):
+        write_run("knn", WEAK, model=model, record={"given_options": {"encoder": "sentence-transformers/mini"}})
+    latex = latex_table(build_report([tmp_path]))
+    assert all(rf"\textit{{{model}, 4 shots}}" in latex for model in ("big", "org/small", "other/small"))
+    assert "\nknn(encoder=mini) & 25.0" in latex and "% big is org/big." in latex
+    assert "Run with lm-evaluation-harness 0.4.13, Transformers 5.27.0 and icl-selectors 0.2.0.}" in latex
+    assert r"\label{tab:scores}" in latex and r"\textbf" not in latex
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not on PATH")
@@ -109,3 +120,19 @@ def test_paper_values_are_marked_where_not_comparable(write_run, tmp_path, paper
     add_published(report.panels, Published(**setting | paper))
     assert report.panels[0].rows[0].not_comparable == ([reason] if reason else [])
     assert ("(32.1)" if reason else " 32.1") in terminal_text(report)
+
+
+@pytest.mark.parametrize(
+    ("record", "reasons"),
+    [
+        ({"given_options": {"k1": 1.5}, "default_options": ["k1"]}, []),
+        ({"given_options": {"device": "cpu"}}, []),
+        ({"given_options": {"k1": 2, "b": 0.75}, "default_options": ["b"]}, ["the paper's bm25 is without k1=2"]),
+    ],
+)
+def test_an_option_does_not_remove_the_papers_value(write_run, tmp_path, record, reasons):
+    write_run("bm25", WEAK, record=record)
+    panels = build_report([tmp_path]).panels
+    tasks, scores = {"quiz": {"metric": "acc", "docs": 40, "pool": 5000}}, {"bm25": {"quiz": 32}}
+    add_published(panels, Published(source="s", model="m", num_fewshot=4, tasks=tasks, scores=scores))
+    assert (panels[0].rows[0].published, panels[0].rows[0].not_comparable) == (0.32, reasons)

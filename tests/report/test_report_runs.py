@@ -29,6 +29,43 @@ def test_selectors_are_paired_with_random_by_doc_id(write_run, tmp_path):
     assert bm25.difference.p == pytest.approx(2 / 2**20)
 
 
+def on_pool(pool, **more):
+    return {"given_options": {"pool": pool} | more, "options": {"pool": pool}, "pool_sources": {pool: 100}}
+
+
+def baselines(report):
+    return {
+        row.selector: (row.baseline.selector, row.difference.value) for row in report.panels[0].rows if row.baseline
+    }
+
+
+@pytest.mark.parametrize("asked", [None, "random"])
+def test_random_is_the_baseline_whatever_its_pool(write_run, tmp_path, asked):
+    write_run("bm25", STRONG, record=on_pool("x"))
+    write_run("random", WEAK, record=on_pool("x"))
+    report = build_report([tmp_path], baseline=asked)
+    assert (baselines(report), report.notes) == ({"bm25(pool=x)": ("random(pool=x)", 0.5)}, [])
+
+
+def test_each_selector_is_paired_with_the_random_run_on_its_own_pool(write_run, tmp_path):
+    write_run("random", STRONG, record=on_pool("x", labels="shuffled"))
+    write_run("bm25", STRONG, record=on_pool("x"))
+    write_run("random", [0] * 40, record=on_pool("x"))
+    write_run("bm25", STRONG, record=on_pool("train"))
+    write_run("bm25", STRONG, record=on_pool("y"))
+    write_run("random", WEAK, record={"pool_sources": {"train": 100}})
+    report = build_report([tmp_path])
+    assert baselines(report) == {
+        "random(labels=shuffled,pool=x)": ("random(pool=x)", 0.75),
+        "bm25(pool=x)": ("random(pool=x)", 0.75),
+        "random(pool=x)": ("random", -0.25),
+        "bm25(pool=train)": ("random", 0.5),
+        "bm25(pool=y)": ("random", 0.5),
+    }
+    assert noted(report, "between bm25(pool=y) and random is one of pools too")
+    assert {name for name, _ in baselines(build_report([tmp_path], baseline="random")).values()} == {"random"}
+
+
 def test_the_correction_spans_all_tasks(write_run, tmp_path):
     write_run("random", {"a": WEAK, "b": WEAK})
     write_run("bm25", {"a": STRONG, "b": STRONG})
@@ -283,7 +320,7 @@ def test_a_row_does_not_pass_for_one_where_its_control_applied(write_run, tmp_pa
     report = build_report([tmp_path], baseline="random(balance=True)")
     endings = [panel.selectors[1].removeprefix("bm25(balance=True)") for panel in report.panels]
     assert (endings, report.comparisons) == ([" on 1 of 2 tasks", "", " without balance"], 3)
-    assert noted(report, "b: balance was asked for and not applied")
+    assert noted(report, "On b, balance was asked for and not applied")
 
 
 def test_what_a_model_adds_to_the_vote_in_a_task_and_in_a_group(write_run, tmp_path):
@@ -293,20 +330,14 @@ def test_what_a_model_adds_to_the_vote_in_a_task_and_in_a_group(write_run, tmp_p
     found = [(one.copy_rate, one.accuracy_when_vote_wrong, one.gain.value) for one in added]
     assert np.allclose(found, [(0.75, 1 / 3, 0.25), (0.5, 2 / 3, 0.5), (1, 0, 0)])
     (note,) = report.notes
-    assert note.startswith("b: with bm25, the model cannot be told from the shots' vote")
+    assert "In 1 of 2 rows the model does no better" in note and "verdicts of bm25 on b" in note
 
 
 def test_a_model_that_does_worse_than_its_shots_is_marked(write_run, tmp_path):
     write_run("bm25", WEAK, votes=STRONG)
     write_run("random", STRONG, votes=WEAK)
     verdicts = {row.selector: cells["Verdict"] for row, cells in vote_rows(build_report([tmp_path]).panels[0])}
-    assert verdicts == {"bm25": "below the vote", "random": ""}
-
-
-def test_balanced_shots_are_not_told_to_balance(write_run, tmp_path):
-    write_run("bm25", WEAK, votes=WEAK, record={"options": {"balance": True}})
-    (note,) = build_report([tmp_path]).notes
-    assert "which is a guess" in note and "balance=true" not in note
+    assert verdicts == {"bm25": "below the vote", "random": "above the vote"}
 
 
 def test_an_earlier_releases_vote_for_a_letter_is_left_blank(write_run, tmp_path):

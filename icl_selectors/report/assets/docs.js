@@ -37,14 +37,14 @@ class DocBrowser {
     for (const name of ["model", "selector"]) this.offer(name, index.columns.map((column) => [column[name], column[name]]));
     this.control("selector").value = index.columns.findLast((column) => column.shots)?.selector ?? index.columns[0].selector;
     this.offerChoices();
-    if (!index.scores || this.chosenColumns().length < 2) this.control("show").value = "all";
-    this.control("show").disabled = !index.scores;
     root.addEventListener("input", () => {
       this.offerChoices();
       this.filter();
     });
-    this.control("previous").addEventListener("click", () => this.draw(this.page - 1));
-    this.control("next").addEventListener("click", () => this.draw(this.page + 1));
+    for (const [name, step] of [["previous", -1], ["next", 1]]) {
+      const button = this.control(name);
+      button.addEventListener("click", () => button.ariaDisabled === "true" || this.draw(this.page + step));
+    }
     this.filter();
   }
 
@@ -99,8 +99,17 @@ class DocBrowser {
     const byId = /^#\d+$/.test(search);
     const disagree = (doc) => columns.some((column) => scores[column][doc] !== scores[columns[0]][doc]);
     this.found = [...ids.keys()].filter((doc) => (byId ? ids[doc] === Number(search.slice(1)) : this.searchable[doc].includes(search)));
-    this.matches = this.control("show").value === "disagree" && !byId ? this.found.filter(disagree) : this.found;
+    const comparable = Boolean(scores) && columns.length > 1;
+    this.control("show").parentElement.hidden = this.control("pair").parentElement.hidden = !comparable;
+    this.matches = comparable && this.control("show").value === "disagree" && !byId ? this.found.filter(disagree) : this.found;
+    this.root.querySelector(".withheld").textContent = search && this.matches.length ? this.whatIsHidden() : "";
     this.draw(0);
+  }
+
+  whatIsHidden() {
+    const count = this.found.length - this.matches.length;
+    const docs = count === 1 ? "1 more doc matches" : `${count.toLocaleString("en")} more docs match`;
+    return count ? `${docs}, on which the ${this.compared}s agree. Choose “all docs” to see them.` : "";
   }
 
   whyNothing() {
@@ -114,8 +123,9 @@ class DocBrowser {
     this.page = page;
     const start = page * DOCS_PER_PAGE;
     const docs = this.matches.slice(start, start + DOCS_PER_PAGE);
-    this.control("previous").disabled = page === 0;
-    this.control("next").disabled = start + DOCS_PER_PAGE >= this.matches.length;
+    // A button that is really disabled would drop the keyboard's focus.
+    this.control("previous").ariaDisabled = page === 0;
+    this.control("next").ariaDisabled = start + DOCS_PER_PAGE >= this.matches.length;
     const drawing = ++this.drawings;
     const cards = await Promise.all(docs.map((doc) => this.card(doc)));
     if (drawing !== this.drawings) return; // the reader has moved on meanwhile
