@@ -1,5 +1,6 @@
 """What a reader must know before trusting a number."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 
@@ -27,7 +28,14 @@ def caveats(runs: list[Run], panels: list[Panel]) -> list[str]:
     tasks = [panel for panel in panels if not panel.members]
     of_runs = (note for run in runs for note in _of_run(run))
     of_panels = (note for panel in tasks for note in _of_panel(panel))
-    return [*_empty_answers(runs), *_no_better_than_the_vote(tasks), *of_runs, *of_panels, *_counts(runs)]
+    return [
+        *_empty_answers(runs),
+        *_no_better_than_the_vote(tasks),
+        *_warnings(runs),
+        *of_runs,
+        *of_panels,
+        *_counts(runs),
+    ]
 
 
 def _empty_answers(runs: list[Run]) -> Iterable[str]:
@@ -61,6 +69,19 @@ def _no_better_than_the_vote(panels: list[Panel]) -> Iterable[str]:
             *advice,
         ]
     )
+
+
+def _warnings(runs: list[Run]) -> Iterable[str]:
+    """What the runs said as they selected, once for all that differ only in their figures and quotations."""
+    alike = defaultdict(list)
+    for run in runs:
+        for warning in run.record.warnings if run.record else ():
+            alike[re.sub(r"[\d,]+|(?<!\w)'.*?'", "", warning)].append((run, warning))
+    for same in alike.values():
+        first, warning = same[0]
+        where = f"On {listed(run.task_label for run, _ in same)}, with {listed(run.selector for run, _ in same)}"
+        varies = any(other != warning for _, other in same)
+        yield f"{where}: {warning}" + f" These figures are for {first.selector} on {first.task_label}." * varies
 
 
 def _of_run(run: Run) -> Iterable[Note]:

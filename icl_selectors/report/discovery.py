@@ -52,7 +52,7 @@ def _read_study(folder: Path, findings: Findings) -> StudyState:
                 run.model = cell.model
                 as_asked = run.shots and run.record and run.record.reason is None
                 # A task's YAML may name a selector of its own, and a replay with no label has its first name.
-                if as_asked and cell.sampler != STOCK and not cell.sampler.startswith("replay("):
+                if as_asked and cell.sampler != STOCK and cell.sampler.partition("(")[0] != "replay":
                     run.selector = cell.sampler
                     run.options.pop("checkpoint", None)  # with trained_on, each seed has its own
     if pending := sum(cell.status == "pending" for cell in state.cells):

@@ -44,10 +44,11 @@ def _differences(row: Row, name: str, published: Published) -> list[str]:
         reasons.append(f"the paper scores {task.docs:,} docs")
     if run.record and run.selected and abs(run.record.pool_size - task.pool) > _POOL_TOLERANCE * task.pool:
         reasons.append(f"the paper's pool has {task.pool:,} rows")
-    if name != row.selector:
-        # A study adds a checkpoint of its own, which is in no label.
-        changed = {option: value for option, value in run.changed_options.items() if f"{option}=" in row.selector}
-        reasons += [f"the paper's {name} is without {option}={value}" for option, value in changed.items()]
+    is_plain = name.partition("@")[0] == run.method  # any other name is a label, which may stand for options
+    for option, value in run.changed_options.items():
+        in_label = f"{option}=" in row.selector and f"{option}=" not in name
+        if in_label or (is_plain and option != "checkpoint"):  # with trained_on, a study adds a checkpoint itself
+            reasons.append(f"the paper's {name} is without {option}={value}")
     if caveat := published.caveats.get(name, {}).get(run.task):
         reasons.append(caveat)
     return reasons

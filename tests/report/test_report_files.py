@@ -130,9 +130,12 @@ def test_paper_values_are_marked_where_not_comparable(write_run, tmp_path, paper
         ({"given_options": {"k1": 2, "b": 0.75}, "default_options": ["b"]}, ["the paper's bm25 is without k1=2"]),
     ],
 )
-def test_an_option_does_not_remove_the_papers_value(write_run, tmp_path, record, reasons):
+@pytest.mark.parametrize("in_label", [True, False])
+def test_an_option_does_not_remove_the_papers_value(write_run, tmp_path, record, reasons, in_label):
     write_run("bm25", WEAK, record=record)
     panels = build_report([tmp_path]).panels
+    if not in_label:  # as when a study gives the options to all its selectors
+        panels[0].rows[0].selector = "bm25"
     tasks, scores = {"quiz": {"metric": "acc", "docs": 40, "pool": 5000}}, {"bm25": {"quiz": 32}}
     add_published(panels, Published(source="s", model="m", num_fewshot=4, tasks=tasks, scores=scores))
     assert (panels[0].rows[0].published, panels[0].rows[0].not_comparable) == (0.32, reasons)

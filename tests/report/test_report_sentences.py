@@ -99,6 +99,14 @@ def test_a_note_advises_only_what_is_left_to_try(write_run, tmp_path, changes, b
     assert [words for words in ("More docs", "balance=true") if words in note] == advice
 
 
+def test_the_warnings_of_the_runs_are_notes(write_run, tmp_path):
+    for task, rows in (("a", "1,200"), ("b", "7")):
+        write_run("knn", {task: right(9)}, record={"warnings": [f"{rows} rows were cut."]})
+    assert build_report([tmp_path]).notes == [
+        "On a and b, with knn: 1,200 rows were cut. These figures are for knn on a."
+    ]
+
+
 def test_empty_answers_are_named_in_place_of_advice(write_run, tmp_path):
     def emptied(lines):
         return [line | {"resps": [[" " if line["doc_id"] else "x"]], "filtered_resps": ["[invalid]"]} for line in lines]
