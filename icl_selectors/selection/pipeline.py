@@ -1,7 +1,7 @@
 """From a pool and a method to each doc's ranked shots: the rows, the exclusions, the ranking and the cache."""
 
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 from typing import Any, Self
 
@@ -19,6 +19,7 @@ from icl_selectors.selection.exclusions import Exclusions
 from icl_selectors.selection.pool import Pool
 from icl_selectors.selection.protocols import Cost, Facts, Method
 from icl_selectors.selection.query import Query
+from icl_selectors.selection.rehearsal import rehearsal
 from icl_selectors.selection.stored import Block, StoredSelections
 
 
@@ -33,6 +34,7 @@ class Pipeline:
         self.parts, self.selector, self._settings, self._learnt = parts, parts.method, settings, learnt
         self._exclusions = Exclusions(self.selector.pool, self.selector.options)
         self._ranking = parts.ranking()
+        self._taken_on: set[str] = set()  # the digests of blocks
 
     @classmethod
     def of(cls, method: Method, rows: Sequence[Example], context: FitContext) -> Self:
@@ -76,6 +78,8 @@ class Pipeline:
         self.learn()
         try:
             with cache.transient():
+                if self.parts.fits[0]._rehearses:
+                    self._rehearse(chunked(queries, self._block_size), k)
                 self._warn_of_lengths(queries, "queries")
                 return [ranked for block in chunked(queries, self._block_size) for ranked in self.rank(block, k)]
         finally:
@@ -89,12 +93,9 @@ class Pipeline:
         if self._said_of_docs:
             method.facts["warnings"] = [one for one in method.facts["warnings"] if one not in self._said_of_docs]
         self._said_of_docs = self._warn_of_lengths([queries[position] for position in wanted], "docs")
-        if todo := [query for block in self._stored.lacking(blocks) for query in block.queries]:
-            if calls := self._ranking.lm_calls(todo, k):
-                log.info(
-                    f"{method.context.task}: {method.name} needs up to {calls:,} LM calls for {len(todo):,} docs. "
-                    "It is safe to stop and resume."
-                )
+        self.rehearse(queries, wanted, k)
+        if lacking := self._stored.lacking(blocks):
+            self._take_on(lacking, k)
             self._stored.fill(blocks, self._facts_of_fit, lambda block: self.rank(block, k))
         found, facts, self.cold_seconds = self._stored.read(blocks)
         for warning in facts["warnings"]:  # a warm run repeats them
@@ -102,6 +103,15 @@ class Pipeline:
         if not self._learnt:
             method.facts |= notes.without_warnings(facts)
         return {position: found[position] for position in wanted}
+
+    def rehearse(self, queries: Sequence[Query], wanted: Collection[int], k: int) -> int:
+        """Has an engine score all that `select_docs` will ask it. Tells for how many docs."""
+        if not self.parts.fits[0]._rehearses:
+            return 0
+        if blocks := self._take_on(self._stored.lacking(self._blocks(queries, wanted, k)), k):
+            self._stored.fit(self._facts_of_fit)
+            self._rehearse((block.queries for block in blocks), k)
+        return sum(len(block.queries) for block in blocks)
 
     def uncached_cost(self, queries: Sequence[Query], wanted: Collection[int], k: int) -> Cost:
         todo = [query for block in self._stored.lacking(self._blocks(queries, wanted, k)) for query in block.queries]
@@ -118,6 +128,23 @@ class Pipeline:
         pool = self.selector.pool
         ranked = self._ranking.rank(list(block), min(k, len(pool)), self._exclusions.banned(block))
         return [Selection([pool.ids[row] for row in one.ids], one.scores, one.fixed) for one in ranked]
+
+    def _rehearse(self, blocks: Iterable[Sequence[Query]], k: int) -> None:
+        with rehearsal():
+            for block in blocks:
+                self.rank(block, k)
+
+    def _take_on(self, blocks: list[Block], k: int) -> list[Block]:
+        """Says what those will cost that were not taken on before, and gives them."""
+        new, method = [block for block in blocks if block.digest not in self._taken_on], self.selector
+        self._taken_on.update(block.digest for block in new)
+        todo = [query for block in new for query in block.queries]
+        if todo and (calls := self._ranking.lm_calls(todo, k)):
+            log.info(
+                f"{method.context.task}: {method.name} needs up to {calls:,} LM calls for {len(todo):,} docs. "
+                "It is safe to stop and resume."
+            )
+        return new
 
     @property
     def _block_size(self) -> int:

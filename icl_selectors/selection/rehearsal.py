@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import TYPE_CHECKING
 
@@ -31,21 +31,31 @@ class _Batch:
     size: int
     requests: Callable[[], list[Request]]  # a suite's prompts may not fit in memory together
     scorer: Scorer
-    vectors: "Vectors"  # which its method holds on the device
 
 
-_noted: ContextVar[dict[str, _Batch] | None] = ContextVar("noted", default=None)
+@dataclass
+class _Noted:
+    batches: dict[str, _Batch] = field(default_factory=dict)
+    vectors: set["Vectors"] = field(default_factory=set)  # which the methods hold on the device
+
+
+_noted: ContextVar[_Noted | None] = ContextVar("noted", default=None)
 
 
 @contextmanager
 def rehearsal() -> Iterator[None]:
-    """Store no ranking that is made inside this block. At its end, all that was postponed is scored."""
-    token = _noted.set(noted := {})
+    """Store no ranking that is made inside this block. At the end of the outermost, what was postponed is scored."""
+    if _noted.get() is not None:
+        yield
+        return
+    token = _noted.set(noted := _Noted())
     try:
         yield
     finally:
         _noted.reset(token)
-    for batches in map_reduce(noted.values(), lambda batch: id(batch.scorer)).values():
+    for vectors in noted.vectors:
+        vectors.unload()
+    for batches in map_reduce(noted.batches.values(), lambda batch: id(batch.scorer)).values():
         _score(batches[0].scorer, batches)
 
 
@@ -53,8 +63,9 @@ def postponed(scorer: Scorer, requests: Callable[[], list[Request]], vectors: "V
     """Whether this is a rehearsal. If it is, these requests will have their scores in the cache after it."""
     if (noted := _noted.get()) is None:
         return False
+    noted.vectors.add(vectors)
     if (own := requests()) and not scores.is_stored(key := cache.digest(scorer.identity, own)):
-        noted[key] = _Batch(key, len(own), requests, scorer, vectors)
+        noted.batches[key] = _Batch(key, len(own), requests, scorer)
     return True
 
 
@@ -72,8 +83,6 @@ def _score(scorer: Scorer, batches: list[_Batch]) -> None:
             scores.store(batch.key, list(islice(waiting, batch.size)), seconds * batch.size)
         progress.update(len(found))
 
-    for batch in batches:
-        batch.vectors.unload()
     forward.unload()
     calls = {cache.digest([batch.key for batch in call]): call for call in _calls(batches, scorer.smallest_call)}
     try:

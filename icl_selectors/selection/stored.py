@@ -37,6 +37,10 @@ class StoredSelections:
             return list(blocks)
         return [block for key, block in self._keyed(fit, blocks).items() if not self._read(key)]
 
+    def fit(self, learn: Callable[[], Facts]) -> dict[str, Any]:
+        self._fit = self._fit or self._store(self._key, learn)
+        return self._fit
+
     def fill(
         self, blocks: Sequence[Block], learn: Callable[[], Facts], rank: Callable[[Sequence[Query]], list[Selection]]
     ) -> None:
@@ -44,8 +48,7 @@ class StoredSelections:
             self._store(key, lambda: [(one.ids, one.scores, one.fixed) for one in rank(keyed[key].queries)])
             progress.update(len(keyed[key].queries))
 
-        self._fit = self._fit or self._store(self._key, learn)
-        keyed, docs = self._keyed(self._fit, blocks), sum(len(block.queries) for block in self.lacking(blocks))
+        keyed, docs = self._keyed(self.fit(learn), blocks), sum(len(block.queries) for block in self.lacking(blocks))
         with tqdm(total=docs, desc="Selecting", unit="doc", delay=2) as progress:
             cache.share({key: key for key in keyed}, done=lambda key: self._read(key) is not None, work=work)
 

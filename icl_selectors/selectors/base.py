@@ -59,6 +59,11 @@ class BaseSelector(Models, Generic[OptionsT]):
         return 0
 
     @property
+    def _rehearses(self) -> bool:
+        """Whether `_rank` postpones its LM calls in a rehearsal, so that an engine can take them all together."""
+        return False
+
+    @property
     def block_size(self) -> int:
         """Queries are ranked and cached this many at a time."""
         return QUERY_BLOCK

@@ -1,6 +1,5 @@
 """The encoder and the language model that a selector may use. Each loads only when the cache lacks something."""
 
-import math
 from collections.abc import Sequence
 from importlib.metadata import entry_points
 from typing import TYPE_CHECKING, Any, ClassVar, get_args
@@ -8,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, get_args
 from icl_selectors import cache
 from icl_selectors.cache.scores import stored_scores
 from icl_selectors.core.precision import Precision, precision_name
-from icl_selectors.core.scorer import Request, Scorer
+from icl_selectors.core.scorer import Request, Scorer, checked_scores
 from icl_selectors.errors import SelectorError
 from icl_selectors.selection.context import FitContext, PlainPrompts, Prompts
 from icl_selectors.selection.options import EncoderOptions, Options, ScorerOptions
@@ -57,14 +56,9 @@ class Models(Front[Pipeline]):
 
     def loglikelihoods(self, requests: Sequence[Request]) -> list[float]:
         """The scorer's log-likelihood of each continuation after its prompt. A call is paid for once."""
-
-        def compute() -> list[float]:
-            scores = self.scorer.loglikelihoods(requests) if requests else []
-            if any(map(math.isnan, scores)):
-                raise SelectorError("The scorer gave NaN log-likelihoods. Load it with dtype=float32 or bfloat16.")
-            return scores
-
-        return stored_scores(cache.digest(self.scorer.identity, requests), compute)
+        return stored_scores(
+            cache.digest(self.scorer.identity, requests), lambda: checked_scores(self.scorer, requests)
+        )
 
     def prompt(self, query: Query, shots: Sequence[int]) -> str:
         """The doc's prompt with these rows as its shots, in this order. It has no chat template."""

@@ -15,7 +15,7 @@ from icl_selectors.selection.rehearsal import postponed
 from icl_selectors.selectors.base import Banned
 from icl_selectors.selectors.knn import EmbedderOptions, KNNSelector
 
-DOCS_A_CALL = 8  # few, so that a run with a limit pays for few other docs
+DOCS_A_CALL = 8  # few, so that a run with a limit pays for few other docs. An engine gets many such calls as one.
 
 
 class ShortlistOptions(EmbedderOptions, ScorerOptions):
@@ -38,8 +38,7 @@ class ShortlistSelector(KNNSelector[ShortlistOptionsT]):
         return DOCS_A_CALL
 
     @property
-    def rehearses(self) -> bool:
-        """Whether the LM is an engine, which wants the requests of many blocks in one call."""
+    def _rehearses(self) -> bool:
         return getattr(self.scorer, "smallest_call", 1) > 1
 
     def _calls_to_rank(self, queries: Sequence[Query], k: int) -> int:
@@ -58,7 +57,7 @@ class ShortlistSelector(KNNSelector[ShortlistOptionsT]):
         def joined() -> list[Request]:
             return [request for query, nearest in docs for request in self._requests(query, nearest, k)]
 
-        if self.rehearses and postponed(self.scorer, joined, self.vectors):
+        if self._rehearses and postponed(self.scorer, joined, self.vectors):
             return [nearest.without((), k) for _, nearest in docs]
         requests = [self._requests(query, nearest, k) for query, nearest in docs]
         scores = iter(self.loglikelihoods([request for own in requests for request in own]))

@@ -1,6 +1,7 @@
 """Decides for each task of a run whether it gets selected shots, and ranks them."""
 
 import sys
+import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -20,6 +21,8 @@ from icl_selectors.harness.run.stock_task import StockTask
 from icl_selectors.harness.run.task_selection import TaskSelection
 from icl_selectors.harness.tasks.library import Library
 from icl_selectors.harness.tasks.sources import Sources
+from icl_selectors.selection.pipeline import Pipeline
+from icl_selectors.selection.rehearsal import rehearsal
 from icl_selectors.selectors.registry import Sampler, selector_class, stock_name
 
 Samples = Mapping[str, Sequence[int]]
@@ -50,6 +53,7 @@ def select_for(
     try:
         run.read(Library(sources))
         run.attach()
+        run.rehearse()
         run.rank()
     finally:
         if encoders := sys.modules.get("icl_selectors.encoding.forward"):
@@ -98,6 +102,20 @@ class _Selecting:
             self._stop_at_a_refusal()
         for kept in self.stock.values():
             kept.warn()
+
+    def rehearse(self) -> None:
+        """An engine scores for all the tasks in one start. They share its time by their numbers of docs."""
+        started, docs = time.perf_counter(), {}
+        with rehearsal():
+            for name, selection in list(self.selected.items()):
+                if isinstance(source := selection.source, Pipeline):
+                    with self._keeping_stock([name]):
+                        docs[name] = source.rehearse(selection.rows.queries, *self._work[name])
+                    if name in self.stock:
+                        self.stock[name].warn()
+        seconds_a_doc = (time.perf_counter() - started) / max(1, sum(docs.values()))
+        for name, count in docs.items():
+            self.selected[name].record.seconds += count * seconds_a_doc
 
     def rank(self) -> None:
         """A scorer stays loaded for as long as one task after another asks it."""
