@@ -1,23 +1,26 @@
-"""The one rule for "the same question".
+"""What a row asks, and which rows ask the same.
 
-Two rows ask the same question when they have the same letters, numbers and marks in the same order, and the same
+Two rows are the same `Question` when they have the same letters, numbers and marks in the same order, and the same
 choices in any order. Case, the form of a character, the punctuation of prose, and spaces other than between two numbers
 do not count. A row that names no choices is the same as any row with its text.
+
+Checkpoints store hashes of a question's stem and choices, and a doc's fold is one, so their form must never change.
+To know a copy under a new disguise, change `lookalikes`.
 """
 
 import functools
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Self
+from dataclasses import dataclass, field, fields
+from typing import Any, Self
 
 import regex
 
 from icl_selectors.core.choices import cut_choices
+from icl_selectors.core.lookalikes import STOCK_PHRASE, Lookalikes, Values
 
 NEAR = 0.8  # of all their runs of four characters, the share that a near-copy and its question have in common
-STOCK_PHRASE = 10  # a text with more sets of choices than this is an instruction, such as "Which is true?"
 
 _PLAIN_MARKS = dict.fromkeys("‘’‚‛ʼ", "'") | dict.fromkeys("“”„‟«»", '"') | dict.fromkeys("‐‑‒–—―−", "-")
 _PLAIN_MARKS |= dict.fromkeys("¿¡。、،؟।", " ") | {"，": ", ", "？": "? ", "！": "! "}
@@ -51,46 +54,62 @@ def _meaningful(found: re.Match[str]) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Question:
-    """What a row asks, in normal form. `listed` gives the choice that each letter stands for, where there are any."""
+    """What a row asks, in normal form. `listed` gives the choice that each letter stands for, as it is written."""
 
     stem: str
     choices: tuple[str, ...] = ()
     listed: Mapping[str, str] | None = field(default=None, compare=False)
     hides_choices: bool = field(default=False, compare=False)
+    text: str = field(default="", compare=False, repr=False)  # as it is shown
+    values: Values = field(default=Values(), compare=False, repr=False)
+
+    def __setstate__(self, state: Sequence[Any]) -> None:
+        """A pickle from 0.2.0 lacks the last fields."""
+        for place, one in enumerate(fields(self)):
+            object.__setattr__(self, one.name, state[place] if place < len(state) else one.default)
 
     @classmethod
     def of(
         cls,
         text: str,
         choices: Sequence[str] | None = None,
-        values: Iterable[str] = (),
+        quotes: Iterable[str] = (),
         letters: Sequence[str] | None = (),
+        values: Values | None = None,
     ) -> Self:
-        """`values` are those of the fields that `text` was made from.
+        """`quotes` are the fields that `text` was made from.
 
         `letters` are the answers that stand for listed choices, if not A, B, C. With None, letters head no list.
         """
         offered = [str(choice) for choice in choices or ()]
-        stem, listed = cut_choices(text, offered, values, letters)
-        by_letter = {letter.casefold(): normal_form(choice) for letter, choice in listed.items()}
-        forms = list(by_letter.values())
+        stem, listed = cut_choices(text, offered, quotes, letters)
+        by_letter = {letter.casefold(): choice for letter, choice in listed.items()}
+        forms = list(map(normal_form, by_letter.values()))
         if not all(_letter(choice) in by_letter for choice in offered):
-            forms += [form for form in map(normal_form, offered) if form not in by_letter.values()]
-        return cls(normal_form(stem), tuple(sorted(forms)), by_letter or None, bool(offered) and not listed)
+            forms += [form for form in map(normal_form, offered) if form not in forms]
+        values = values or Values.of([text, *(() if listed else offered)])
+        hides_choices = bool(offered) and not listed
+        return cls(normal_form(stem), tuple(sorted(forms)), by_letter or None, hides_choices, text, values)
 
     def names_a_choice(self, answer: str) -> bool:
         return _letter(answer) in (self.listed or ())
 
+    def spelt_out(self, answer: str) -> str:
+        """An answer, where a letter becomes the choice that it stands for."""
+        return (self.listed or {}).get(_letter(answer)) or answer.strip()
+
     def meaning(self, answer: str) -> str:
-        """An answer in normal form, where a letter becomes the choice that it stands for."""
-        return (self.listed or {}).get(_letter(answer)) or normal_form(answer)
+        return normal_form(self.spelt_out(answer))
 
     def is_near(self, other: "Question") -> bool:
         short, long = sorted(("|".join([one.stem, *one.choices]) for one in (self, other)), key=len)
-        if len(short) < NEAR * len(long):
-            return False
-        mine, theirs = _runs(short), _runs(long)
-        return len(mine & theirs) >= NEAR * len(mine | theirs)
+        return len(short) >= NEAR * len(long) and overlap(short, long) >= NEAR
+
+
+def overlap(first: str, second: str) -> float:
+    """Of all their runs of four characters, the share that two normal forms have in common."""
+    mine, theirs = _runs(first), _runs(second)
+    return len(mine & theirs) / len(mine | theirs)
 
 
 @functools.lru_cache(maxsize=256)
@@ -103,15 +122,19 @@ def _letter(answer: str) -> str:
 
 
 class Copies:
-    """Finds the rows that ask a question."""
+    """Finds the rows that ask a question. `of` and `first` are strict, and `like` and `twins` are generous."""
+
+    _values: Sequence[Values] = ()  # a pickle from 0.2.0 has none
 
     def __init__(self, questions: Iterable[Question] = (), answers: Sequence[str] = ()) -> None:
         self._rows: dict[str, dict[tuple[str, ...], list[int]]] = {}
-        self._answers = answers
-        for row, question in enumerate(questions):
+        asked = list(questions)
+        self._answers, self._values = answers, [question.values for question in asked]
+        for row, question in enumerate(asked):
             self.add(question, row)
 
     def add(self, question: Question, row: int) -> None:
+        """For the strict ways alone."""
         self._rows.setdefault(question.stem, {}).setdefault(question.choices, []).append(row)
 
     def of(self, question: Question) -> list[int]:
@@ -120,13 +143,20 @@ class Copies:
     def first(self, question: Question) -> int | None:
         return next((rows[0] for rows in self._groups(question)), None)
 
-    def twins(self, question: Question) -> list[int]:
+    def like(self, question: Question) -> set[int]:
+        return {*self.of(question), *self._lookalikes.of(question.values)}
+
+    def twins(self, question: Question) -> set[int]:
         """Where a prompt hides the choices, a row with other wrong ones reads as the question with an answer to it."""
         by_choices = self._rows.get(question.stem, {})
         if not (question.hides_choices and question.stem and self._answers) or len(by_choices) > STOCK_PHRASE:
-            return self.of(question)
-        others = (row for choices, rows in by_choices.items() if choices not in (question.choices, ()) for row in rows)
-        return self.of(question) + [row for row in others if normal_form(self._answers[row]) in question.choices]
+            return self.like(question)
+        others = (row for rows in by_choices.values() for row in rows)
+        return self.like(question) | {row for row in others if normal_form(self._answers[row]) in question.choices}
+
+    @functools.cached_property
+    def _lookalikes(self) -> Lookalikes:
+        return Lookalikes(self._values)
 
     def _groups(self, question: Question) -> Iterable[list[int]]:
         by_choices = self._rows.get(question.stem, {})

@@ -1,7 +1,7 @@
 """The rows that a selector chooses from: the first copy of each question, or a seeded sample of those."""
 
 import copy
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from icl_selectors import cache
-from icl_selectors.core.copies import Copies, Question
+from icl_selectors.core.copies import Copies, Question, normal_form
 from icl_selectors.errors import SelectorError, UnsuitableTaskError
 from icl_selectors.examples import Example, fixed_labels
 from icl_selectors.selection.query import as_query
@@ -54,7 +54,7 @@ class Pool:
     def withholding(self, docs: Iterable[str]) -> Self:
         """This pool without the outputs of the rows that are, or are copies of, these evaluation docs."""
         pool = copy.copy(self)
-        asked = {question for query in map(as_query, docs) for question in (query.question, *query.never)}
+        asked = [question for query in map(as_query, docs) for question in (query.question, *query.never)]
         pool.withheld, pool.examples = self.rows_like(asked), self.shots
         if pool.withheld:
             pool.examples = [
@@ -73,12 +73,12 @@ class Pool:
         return class_labels(self.given)
 
     def rows_like(self, questions: Collection[str | Question]) -> set[int]:
-        """The rows that ask one of these questions."""
+        """The rows that may ask one of these questions."""
         asked = (one if isinstance(one, Question) else as_query(one).question for one in questions)
         return {row for question in asked for row in self._copies.twins(question)}
 
     def copies_of(self, questions: Iterable[Question]) -> set[int]:
-        """Those of `rows_like` that no row's output has a say in."""
+        """Those of `rows_like` that are the very same question, in which no row's output has a say."""
         return {row for question in questions for row in self._copies.of(question)}
 
 
@@ -94,7 +94,7 @@ def class_labels(rows: Sequence[Example]) -> list[str] | None:
 def are_letters(rows: Sequence[Example]) -> bool:
     """Whether most answers are letters for choices that differ from row to row."""
     lettered = [row.question for row in rows if isinstance(row, Row) and row.question.names_a_choice(row.output)]
-    listings = {tuple((question.listed or {}).values()) for question in lettered}
+    listings = {_order(question) for question in lettered}
     return len(lettered) > len(rows) / 2 and len(listings) > 1
 
 
@@ -108,15 +108,43 @@ def _question(example: Example, number: int) -> Question:
 
 
 def _first_copies(rows: Sequence[Example], questions: Sequence[Question]) -> tuple[list[int], int]:
-    """The first row of each question, and how many of the later ones give another answer than it."""
+    """The rows that repeat no earlier one, and how many of the others give another answer than the one that stays."""
     seen, firsts, disagreeing = Copies(), [], 0
+    kept: dict[tuple[int, Hashable], int] = {}  # by a question's first row, and a proof
+
+    def proofs(first: int, number: int) -> list[tuple[int, Hashable]]:
+        return [(first, proof) for proof in _proofs(questions[number], rows[number])]
+
     for number, question in enumerate(questions):
         if (first := seen.first(question)) is None:
             seen.add(question, number)
             firsts.append(number)
+            continue
+        kept |= dict.fromkeys(proofs(first, first), first)
+        if (same := next(filter(kept.__contains__, proofs(first, number)), None)) is None:
+            kept |= dict.fromkeys(proofs(first, number), number)
+            firsts.append(number)
         else:
-            disagreeing += question.meaning(rows[number].output) != questions[first].meaning(rows[first].output)
+            stays = kept[same]
+            disagreeing += question.meaning(rows[number].output) != questions[stays].meaning(rows[stays].output)
     return firsts, disagreeing
+
+
+def _proofs(question: Question, row: Example) -> list[Hashable]:
+    """Two rows of one question are merged only where they have the same answer, or the very same text.
+
+    A list may change its order only where the answer is one of its items. `A:` and `B:` may head two speakers.
+    """
+    answer = row.output.strip()
+    proofs: list[Hashable] = [("answer", answer, _order(question))]
+    has_speakers = any(f"{letter}:" in question.text.casefold() for letter in list(question.listed or ())[1:2])
+    if question.meaning(answer) in question.choices and not has_speakers:
+        proofs.append(("choice", question.spelt_out(answer)))
+    return [*proofs, ("text", question.text, frozenset(row.choices or ()))]
+
+
+def _order(question: Question) -> tuple[str, ...]:
+    return tuple(map(normal_form, (question.listed or {}).values()))
 
 
 def check_size(rows: int, size: int | None) -> None:

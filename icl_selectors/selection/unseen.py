@@ -20,7 +20,7 @@ class EvaluationDocs:
 
     def ask(self, question: Question, context: FitContext) -> bool:
         """`context` is that of the question's own task."""
-        return any(self._asked.first(form) is not None for form in context.forms(question))
+        return any(map(self._asked.like, context.forms(question)))
 
     def rows_apart(self, pool: Pool, context: FitContext) -> list[int]:
         return [row for row, question in enumerate(pool.questions) if not self.ask(question, context)]

@@ -2,6 +2,7 @@ import random
 
 import pytest
 
+from icl_selectors import Example, make_selector
 from icl_selectors.core.copies import Copies, Question
 
 SAME = [
@@ -51,9 +52,62 @@ def test_different_questions(one, other):
     assert Question.of(one) != Question.of(other)
 
 
+def shots_for(query, *rows):
+    pool = [Example(*row) if isinstance(row, tuple) else Example(row, "x") for row in rows]
+    return sorted(make_selector("random").fit(pool).select([query], len(pool))[0].ids)
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        *SAME,
+        ("利马在哪里？请回答", "利马在哪里?请回答"),
+        ("لیما کہاں ہے۔", "لیما کہاں ہے"),
+        ("ሊማ የት ነው።", "ሊማ የት ነው?"),
+        ("Լիման որտե՞ղ է։", "լիման որտեղ է"),
+        ("IŞIK", "ışık"),
+        ("İzmir", "izmir"),
+        ("ΠΟΥ ΕΙΝΑΙ", "πού είναι;"),
+        ("أَيْنَ لِيمَا", "أين ليما"),
+        ("Φρούτο; Α) αχλάδι Β) καρφί", "Φρούτο; Α) καρφί Β) αχλάδι"),
+        ('Fruit? ["pear", "nail"]', "Fruit? ['nail', 'pear']"),
+        ("Prime? [2, 4, 9]", "Prime? [9, 4, 2]"),
+    ],
+)
+def test_a_copy_is_withheld(one, other):
+    assert shots_for(one, other, "something else") == shots_for(other, one, "something else") == [1]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [("find . ! -size 0k", "not empty"), ("find . -size 0k", "empty")],
+        [("Co", "cobalt"), ("CO", "carbon monoxide")],
+        [("repeat Co", "Co"), ("repeat CO", "CO")],
+        [("A: Sorry.\nB: Never mind.", "an apology"), ("A: Never mind.\nB: Sorry.", "an apology")],
+        [("A: Sorry.\nB: Never mind.\nWho is late?", "A"), ("A: Never mind.\nB: Sorry.\nWho is late?", "B")],
+        [("Sort: A. one B. two", "in order"), ("Sort: A. two B. one", "in order")],
+        [("A metal? A. Co B. CO", "A"), ("A metal? A. CO B. Co", "B, no, A")],
+    ],
+)
+def test_rows_are_not_merged_without_proof(rows):
+    assert shots_for("something else", *rows) == [0, 1]
+
+
+def test_a_row_is_merged_into_one_with_its_text_or_its_answer():
+    rows = [("Co", "metal"), ("CO", "gas"), ("co.", "gas"), ("CO", "poison"), ("co?", "metal"), ("co!", "firm")]
+    assert shots_for("something else", *rows) == [0, 1, 5]
+    assert shots_for("something else", ("Fruit? A. pear B. nail", "A"), ("Fruit? A. nail B. pear", "B")) == [0]
+
+
+def test_a_list_of_the_same_few_items_is_no_copy_in_another_order():
+    rows = [", ".join(f"{number:06b}") for number in range(64)]
+    assert shots_for(rows[7], *rows) == [number for number in range(64) if number != 7]
+
+
 def test_choices_are_known_as_fields():
     def asked(template, one, other):
-        return Question.of(template.format(one, other), [one, other], values=[one, other])
+        return Question.of(template.format(one, other), [one, other], quotes=[one, other])
 
     assert asked("Is it {} or {}?", "red", "blue") == asked("Is it {} or {}?", "blue", "red")
     assert asked("{} beat {}. Who won?", "Ann", "Bo") != asked("{} beat {}. Who won?", "Bo", "Ann")

@@ -84,7 +84,7 @@ def test_the_query_ranks_and_never_decides_what_is_a_copy(evaluate, task):
 
 def test_merged_rows_empty_answers_and_near_copies_are_counted(evaluate, task, warnings_logged):
     long = "please put the longest playlist that I have on in the kitchen"
-    train = [("fine", "good"), ("Fine.", "good"), ("fine!", "bad"), ("dull", " "), (long, "good"), ("awful", "bad")]
+    train = [("fine", "good"), ("Fine.", "good"), ("fine", "bad"), ("dull", " "), (long, "good"), ("awful", "bad")]
     results = evaluate(task(train, [(f"{long} now", "good"), ("fun", "good")], num_fewshot=1), "bm25")
     counts = ("merged_rows", "merged_rows_that_disagree", "rows_without_answer", "docs_with_near_copy")
     assert [results["fewshot_sampler"]["mine"][key] for key in counts] == [2, 1, 1, 1]

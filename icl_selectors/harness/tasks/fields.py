@@ -1,7 +1,7 @@
 """Which fields of a doc make its question, and which its answer."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -39,6 +39,14 @@ def fields_read(source: object, doc: Doc) -> set[str]:
         with suppress(Exception):  # a function for shots may need fields that an evaluation doc lacks
             source(watched)
     return watched.read
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, dict | list | tuple):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from leaves(part)
+    else:
+        yield value
 
 
 def template_of(task: Task, name: str) -> object:

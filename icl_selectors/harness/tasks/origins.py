@@ -6,8 +6,7 @@ from collections.abc import Collection, Hashable, Sequence
 
 from icl_selectors.core.copies import Question, normal_form
 from icl_selectors.harness.protocols import Doc, Task
-from icl_selectors.harness.tasks.fields import answer_fields
-from icl_selectors.harness.tasks.questions import leaves
+from icl_selectors.harness.tasks.fields import answer_fields, leaves
 from icl_selectors.harness.tasks.splits import evaluation_split, raw_rows
 
 Asked = tuple[Doc, Question]

@@ -11,8 +11,9 @@ from jinja2 import TemplateError
 from icl_selectors.core.choices import quoted
 from icl_selectors.core.copies import Question, normal_form
 from icl_selectors.harness.protocols import Doc, Task
-from icl_selectors.harness.tasks.fields import fields_read, template_of
+from icl_selectors.harness.tasks.fields import fields_read, leaves, template_of
 from icl_selectors.harness.tasks.queries import answers, offers_choices, pool_text, probes
+from icl_selectors.harness.tasks.values import ValueReader, Written
 
 _NAMES_CHOICES = re.compile(r"(?i)choice|option|candidate|alternative|^op[a-j]$|^(?-i:[A-J])$")
 SHORTEST_FIELD = 8  # of format 1's reading without a template
@@ -30,17 +31,19 @@ class QuestionReader:
         # A description that names the subject is the same for all docs. One that holds a passage is not.
         frames = (task.config.description, task.config.gen_prefix)
         self._frames = [template for template in frames if len({frame(task, doc, template) for doc in probed}) > 1]
+        written = [self._written(doc, None, self.choices(doc) or ()) for doc in probed]
+        self._value_reader = ValueReader(task, written, self._frames)
         self._choice_fields = [] if self._has_own_choices else self._fields_of_choices(probed)
         self._has_lists = True  # for the reading that finds out
         self._has_lists = self._answers_name_lists(probed)
 
-    def read(self, doc: Doc, text: str | None = None) -> Question:
-        """`text` is the doc's `pool_text`, where that is at hand."""
-        choices = self.choices(doc)
-        letters = _letters(choices or ()) if self._has_lists else None
-        if not self._has_own_choices:
-            choices = [str(value) for value in leaves([doc.get(field) or [] for field in self._choice_fields])]
-        return Question.of(self._shown(doc, text), choices, self._values(doc), letters)
+    def read(self, doc: Doc, text: str | None = None, *, lent: bool = False) -> Question:
+        """`text` is the doc's `pool_text`, where that is at hand. A row is `lent` to a task with other fields."""
+        offered = self.choices(doc) or []
+        written, letters = self._written(doc, text, offered), _letters(offered) if self._has_lists else None
+        listed = [str(value) for value in leaves([doc.get(field) or [] for field in self._choice_fields])]
+        values = self._value_reader.read(written, lent=lent)
+        return Question.of(_shown(written), written.choices or listed, self._quotes(doc), letters, values)
 
     def _fields_of_choices(self, docs: Sequence[Doc]) -> list[str]:
         """Where the task offers no texts, the fields that its prompt lists as choices.
@@ -59,7 +62,7 @@ class QuestionReader:
         lists = [field for field in lists if len(doc[field]) == count or holds_answers(field)]
         for fields in (named, lists[:1]):
             values = list(leaves([doc.get(field) or [] for field in fields]))
-            if len(values) > 1 and Question.of(self._shown(doc, None), values, self._values(doc), None).listed:
+            if len(values) > 1 and Question.of(_shown(self._written(doc)), values, self._quotes(doc), None).listed:
                 return fields
         return []
 
@@ -79,21 +82,25 @@ class QuestionReader:
 
     def untemplated(self, doc: Doc, question: Question) -> Question | None:
         """The question without the template's own words: the doc's values, in the order in which they are shown."""
-        text, values = self._shown(doc, None), self._values(doc)
-        pieces = [text[start:end] for start, end in quoted(text, values)]
+        text = _shown(self._written(doc))
+        pieces = [text[start:end] for start, end in quoted(text, self._quotes(doc))]
         kept = [one for one in pieces if normal_form(one) not in question.choices and not question.names_a_choice(one)]
-        return Question(Question.of("\n".join(kept)).stem, question.choices) if kept else None
+        return Question(Question.of("\n".join(kept), values=question.values).stem, question.choices) if kept else None
 
-    def _shown(self, doc: Doc, text: str | None) -> str:
+    def _written(self, doc: Doc, text: str | None = None, choices: Sequence[str] = ()) -> Written:
         task = self._task
-        if text is None:
-            text = pool_text(task, doc)
         if task.multiple_input:
             text = str(task.doc_to_target(doc))
-        return "\n".join([*(frame(task, doc, template) for template in self._frames), text])
+        own = choices if self._has_own_choices else ()
+        frames = [frame(task, doc, template) for template in self._frames]
+        return Written(doc, pool_text(task, doc) if text is None else text, own, frames)
 
-    def _values(self, doc: Doc) -> Iterator[str]:
+    def _quotes(self, doc: Doc) -> Iterator[str]:
         return (value for value in leaves([doc.get(field) for field in self._fields]) if isinstance(value, str))
+
+
+def _shown(written: Written) -> str:
+    return "\n".join([*written.frames, written.text])
 
 
 def without_templates(read: Iterable[tuple[QuestionReader, Doc, Question]]) -> dict[Question, Question]:
@@ -121,14 +128,6 @@ def frame(task: Task, doc: Doc, template: Any) -> str:
         return task.resolve_field(doc, template) or ""
     except (TemplateError, LookupError):
         return ""
-
-
-def leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, dict | list | tuple):
-        for part in value.values() if isinstance(value, dict) else value:
-            yield from leaves(part)
-    else:
-        yield value
 
 
 def _names(question: Question, answer: str) -> bool:

@@ -100,7 +100,7 @@ class TaskPool:
             writer.write(task, entry.doc, entry.text),
             entry.shot.answer or _answer_in_question(entry).strip(),
             entry.shot.choices if chooses else None,
-            question=reader.read(entry.doc, entry.text),
+            question=reader.read(entry.doc, entry.text, lent=task is not self._task),
             number=number,
         )
 
@@ -140,7 +140,10 @@ class TaskPool:
         """Where several templates wrote the pool: the question as the first row that asks it has it."""
         bare = untemplated or self.untemplated.get(question)
         first = self._untemplated_copies.first(bare) if bare else None
-        return question if first is None else replace(self._with_template[first], listed=question.listed)
+        if first is None:
+            return question
+        form = self._with_template[first]
+        return replace(question, stem=form.stem, choices=form.choices, hides_choices=form.hides_choices)
 
     @cached_property
     def _with_template(self) -> list[Question]:

@@ -17,6 +17,7 @@ from icl_selectors.harness.tasks.library import Library, check_kind
 from icl_selectors.harness.tasks.own_rows import own_rows
 from icl_selectors.harness.tasks.queries import QueryWriter, answers, doc_text
 from icl_selectors.harness.tasks.questions import QuestionReader, frame, inputs_without_template, without_templates
+from icl_selectors.selection.last_check import LastCheck, Shown
 from icl_selectors.selection.options import Options
 from icl_selectors.selection.pool import checked_text
 from icl_selectors.selection.query import Query
@@ -43,7 +44,7 @@ class TaskRows:
         if not rendering.uses_sampler(task, self.docs[0]):
             raise NoEffectError("It builds its prompts in its own code.")
         self.reader = QuestionReader(task, self.docs)
-        texts = [doc_text(task, doc) for doc in self.docs]
+        self._texts = texts = [doc_text(task, doc) for doc in self.docs]
         self.pool = pool = library.pool_of(task, self.reader, texts, options, seed)
         writer = pool.query_writer or QueryWriter(task, options.query, self.docs, texts, self.reader.offers_choices)
         compared = [writer.write(task, doc, text) for doc, text in zip(self.docs, texts, strict=True)]
@@ -56,7 +57,8 @@ class TaskRows:
             bare = self.untemplated
             self.questions = [pool.first_form(one, bare.get(one)) if one in bare else one for one in self.questions]
             del self.untemplated
-        self.shared, own = own_rows(self, named=options.pool is not None)
+        named = options.pool is not None
+        self._in_own_split, self.shared, own = own_rows(task, self.reader, self.docs, self.questions, pool, named)
         self.queries = [
             self._query(number, checked_text(query, f"Doc {number}"), text, own[number])
             for number, (query, text) in enumerate(zip(compared, texts, strict=True))
@@ -92,9 +94,33 @@ class TaskRows:
     def doc_digest(self, position: int) -> str:
         return cache.digest(self.as_logged(position))
 
+    def copies_of(self, position: int) -> set[int]:
+        """The positions in `pool.entries` of the rows that `twins=drop` keeps from this doc."""
+        query = self.queries[position]
+        return {row for question in (query.question, *query.never) for row in self.pool.copies.twins(question)}
+
+    def last_check(self, excuse: str) -> LastCheck:
+        """For positions in `docs` and in `pool.entries`."""
+        entries = self.pool.entries
+
+        def shown(task: Task, row: Doc, text: str, choices: Sequence[str] | None) -> Shown:
+            around = (frame(task, row, template) for template in (task.config.description, task.config.gen_prefix))
+            return Shown(text, list(map(str, choices or ())), "".join(around), row)
+
+        def doc(position: int) -> Shown:
+            task, row = self.task, self.docs[position]
+            text = str(task.doc_to_target(row)) if task.multiple_input else self._texts[position]
+            return shown(task, row, text, self.queries[position].choices)
+
+        def shot(position: int) -> Shown:
+            entry = entries[position]
+            return shown(entry.shot.task, entry.doc, entry.shot.text, self.pool.examples[position].choices)
+
+        return LastCheck(self.task.config.task, doc, len(self.docs), shot, len(entries), excuse)
+
     def twins(self, position: int) -> int:
-        """How many pool rows, besides the doc itself, ask its question."""
-        return max(0, len(self.pool.copies.twins(self.questions[position])) - self.shared)
+        """How many pool rows, besides its own in the evaluation split, ask its question."""
+        return max(0, len(self.pool.copies.twins(self.questions[position])) - self._in_own_split)
 
     def has_near_copy(self, position: int, shots: Sequence[int]) -> bool:
         question = self.questions[position]
