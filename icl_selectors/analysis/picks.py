@@ -9,6 +9,7 @@ from icl_selectors.core.escaping import visible
 from icl_selectors.errors import SelectorError, log
 from icl_selectors.examples import Selection, prompt_places
 from icl_selectors.selection.labels import NO_LABELS, Relabelling
+from icl_selectors.selection.last_check import LastCheck, Shown, Texts, excuse_for
 from icl_selectors.selection.notes import warn_of_idle
 from icl_selectors.selection.protocols import Configured, ShotSource
 from icl_selectors.selection.query import Query
@@ -35,9 +36,11 @@ def pick(
         raise SelectorError(f"labels={selector.options.labels} needs class labels, but {NO_LABELS}.")
     picked: list[tuple[int | None, str, Selection]] = []
     if docs:
-        picked += [
-            (doc, source.queries[doc], ranked) for doc, ranked in source.select(shot_source, docs, shots).items()
-        ]
+        check = _last_check(source, excuse_for(selector.options.twins, replayed="replayed" in selector.facts))
+        for position, ranked in source.select(shot_source, docs, shots).items():
+            check.check(position, ranked.ids)
+            picked.append((position, source.queries[position], ranked))
+        check.warn()
     if typed:
         picked += [
             (None, *pair) for pair in zip(typed, shot_source.select(_typed(selector, typed), shots), strict=True)
@@ -61,6 +64,14 @@ def pick(
         if rows:
             record |= rows.pool.origins(shown.ids) | {"doc_digest": None if doc is None else rows.doc_digest(doc)}
         yield record
+
+
+def _last_check(source: Source, excuse: str) -> LastCheck:
+    if source.task:
+        return source.task.last_check(excuse)
+    docs = Texts(len(source.queries), lambda position: Shown(source.queries[position]))
+    pool = Texts(len(source.examples), lambda position: Shown(source.examples[position].input))
+    return LastCheck(source.name, docs, pool, excuse)
 
 
 def _typed(selector: Configured, texts: Sequence[str]) -> list[Query]:

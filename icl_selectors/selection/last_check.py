@@ -6,7 +6,7 @@ It shares no code with that rule, so that no fault can blind both. It stops the 
 import functools
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from icl_selectors.core.plural import counted
@@ -26,35 +26,41 @@ class Shown(NamedTuple):
     row: object = ()  # the data that it was written from
 
 
+class Texts(NamedTuple):
+    """Docs, or pool rows as shots, each read when it is needed."""
+
+    size: int
+    at: Callable[[int], Shown]
+
+
 class LastCheck:
-    """`doc` and `shot` give them by position. With an `excuse`, such as "twins=keep", a find is only counted."""
+    """With an `excuse` a copy is only counted, as are those `known` to the rule, so that a run gives one count."""
 
     def __init__(
-        self, owner: str, doc: Callable[[int], Shown], docs: int, shot: Callable[[int], Shown], rows: int, excuse: str
+        self, owner: str, docs: Texts, pool: Texts, excuse: str = "", known: Callable[[int], set[int]] | None = None
     ) -> None:
-        self._owner, self._excuse, self._docs, self._rows = owner, excuse, docs, rows
-        self._doc, self._shot = doc, shot
-        self._read_shot = functools.lru_cache(maxsize=4096)(lambda position: _Read(shot(position)))
-        self.docs_found: set[int] = set()
+        self._owner, self._docs, self._pool, self._excuse, self._known = owner, docs, pool, excuse, known
+        self._shot = functools.lru_cache(maxsize=4096)(lambda position: _Read(pool.at(position)))
+        self._found: set[int] = set()
 
-    def check(self, position: int, shots: Iterable[int]) -> None:
-        doc = _Read(self._doc(position))
-        if (copy := next((shot for shot in shots if self._repeats(doc, self._read_shot(shot))), None)) is None:
-            return
-        if not self._excuse:
+    def check(self, position: int, shots: Sequence[int]) -> None:
+        doc = _Read(self._docs.at(position))
+        copy = next((shot for shot in shots if self._repeats(doc, self._shot(shot))), None)
+        if copy is not None and not self._excuse:
             raise SelectorError(
                 f"{self._owner}: doc {position} would be shown its own question with an answer, in the shot "
-                f"{self._shot(copy).text!r:.200}. The guards should have kept it away, so please report this. "
+                f"{self._pool.at(copy).text!r:.200}. The guards against copies missed it, so please report this. "
                 "Take that row out of the pool, or accept it with twins=keep."
             )
-        self.docs_found.add(position)
+        if copy is not None or (self._excuse and self._known and not self._known(position).isdisjoint(shots)):
+            self._found.add(position)
 
     def warn(self) -> None:
         """Once every doc is checked."""
-        if self.docs_found:
+        if self._found:
             log.warning(
-                f"{self._owner}: because of {self._excuse}, the shots show {counted(len(self.docs_found), 'doc')} a "
-                f"copy of their own question. The first is doc {min(self.docs_found)}."
+                f"{self._owner}: {self._excuse} shows {counted(len(self._found), 'doc')} a copy of their own "
+                f"question. The first is doc {min(self._found)}."
             )
 
     def _repeats(self, doc: "_Read", shot: "_Read") -> bool:
@@ -74,14 +80,19 @@ class LastCheck:
 
     @functools.cached_property
     def _holders(self) -> Counter[str]:
-        return Counter(value for row in range(self._rows) for value in _Read(self._shot(row)).values)
+        return Counter(value for row in range(self._pool.size) for value in _Read(self._pool.at(row)).values)
 
     @functools.cached_property
     def _template_words(self) -> set[str]:
         """Those that all docs have. One doc cannot tell."""
-        spread = range(0, self._docs, max(1, self._docs // COMPARED_DOCS))
-        texts = {_Read(self._doc(position)).whole for position in spread}
+        spread = range(0, self._docs.size, max(1, self._docs.size // COMPARED_DOCS))
+        texts = {_Read(self._docs.at(position)).whole for position in spread}
         return set.intersection(*(set(_words(text)) for text in texts)) if len(texts) > 1 else set()
+
+
+def excuse_for(twins: str, *, replayed: bool) -> str:
+    """What lets a run show a doc its copy, if anything does."""
+    return "the replay" if replayed else "twins=keep" if twins == "keep" else ""
 
 
 class _Read:

@@ -138,7 +138,7 @@ def test_an_honest_row_is_not_withheld(template, doc, others):
     asked = {"a": doc[0], "b": doc[1], "value": "yes"}
     rows = read_task({"train": [asked | {"b": other} for other in others], "test": [asked]}, doc_to_text=template)
     assert banned(rows) == [[]]
-    rows.last_check("").check(0, range(len(others)))
+    rows.last_check().check(0, range(len(others)))
 
 
 def test_one_question_on_many_passages_is_not_withheld():
@@ -148,7 +148,7 @@ def test_one_question_on_many_passages_is_not_withheld():
     for passages in ([f"Text {n}." for n in range(30)], [f"Text {n}. " * 40 for n in range(6)]):
         read = read_task({"train": rows(passages[2:]), "test": rows(passages[:2])}, description="{{passage}}")
         assert banned(read) == [[], []]
-        read.last_check("").check(0, range(len(passages) - 2))
+        read.last_check().check(0, range(len(passages) - 2))
 
 
 @pytest.mark.parametrize("answers", [("yes", "no"), ("B", "C"), ("warm", "cold")])
@@ -261,7 +261,7 @@ def test_a_planted_copy_never_reaches_the_prompt(monkeypatch, tmp_path, shape):
         for number, position in enumerate(range(len(rows.docs))[-5:]):
             (ranked,) = selector.select([rows.queries[position]], 20)
             assert set(range(5)) <= set(ranked.ids) and 5 + number not in ranked.ids
-            rows.last_check("").check(position, ranked.ids)
+            rows.last_check().check(position, ranked.ids)
             entries = [rows.pool.entries[row] for row in ranked.ids]
             prompt = render(rows.task, rows.docs[position], [one.doc for one in entries], [one.shot for one in entries])
             copy = rows.pool.entries[5 + number]

@@ -17,6 +17,7 @@ from icl_selectors.harness.run.symbols import choices_as_symbols
 from icl_selectors.harness.run.task_selection import TaskSelection
 from icl_selectors.harness.run.trimming import Fit, fit_shots
 from icl_selectors.harness.tasks.rendering import render
+from icl_selectors.selection.last_check import excuse_for
 
 
 class Binding:
@@ -26,6 +27,7 @@ class Binding:
         self._selection, self._rows, self._settings = selection, selection.rows, settings
         self._budget = Budget(lm, selection.options.max_tokens)
         self._fits: dict[int, Fit] = {}  # by doc
+        self._last_check = self._rows.last_check(excuse_for(selection.options.twins, replayed=selection.restores_shots))
         # Here the continuation is the gold answer, whose length should not decide how many shots a doc gets.
         scores_gold = self._rows.task.OUTPUT_TYPE == "loglikelihood"
         self._longest_answer = self._rows.pool.longest_answer if scores_gold else None
@@ -47,8 +49,10 @@ class Binding:
         def build_uncached(**arguments: Any) -> None:
             # The request cache's key knows nothing of selectors, so our prompts must neither enter nor come from it.
             build(**{**arguments, "cache_requests": False, "rewrite_requests_cache": False})
-            for position in set(positions) - self._fits.keys() if arguments["rank"] == 0 else ():
-                self._prompt(position)  # another rank's doc, which the record covers too
+            if arguments["rank"] == 0:
+                for position in set(positions) - self._fits.keys():
+                    self._prompt(position)  # another rank's doc, which the record covers too
+                self._last_check.warn()
 
         with (
             replaced(task, "doc_iterator", doc_iterator),
@@ -97,4 +101,5 @@ class Binding:
 
         fit = Fit(range(len(ranked))) if self._budget.limit is None else fit_shots(len(ranked), too_long)
         self._fits[position] = fit
+        self._last_check.check(position, [ranked[place] for place in fit.kept])
         return prompt(*fit.kept)

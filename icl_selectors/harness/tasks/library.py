@@ -38,7 +38,7 @@ class Library:
     def pool_of(self, task: Task, reader: QuestionReader, texts: list[str], options: Options, seed: int) -> TaskPool:
         """`texts` are those of the task's docs."""
         docs = self.docs_of(task)
-        sources = self._sources.named(options.pool, task) if options.pool else [own_source(task)]
+        sources = self._sources.named(options.pool, task, options.pool_size) if options.pool else [own_source(task)]
         alone = all(source.task is task and source.described for source in sources)
         key = id(task) if alone else (*sources, _templates(task), options.query, options.pool_size, seed)
         is_new = alone or key not in self._pools

@@ -17,7 +17,7 @@ from icl_selectors.harness.tasks.library import Library, check_kind
 from icl_selectors.harness.tasks.own_rows import own_rows
 from icl_selectors.harness.tasks.queries import QueryWriter, answers, doc_text
 from icl_selectors.harness.tasks.questions import QuestionReader, frame, inputs_without_template, without_templates
-from icl_selectors.selection.last_check import LastCheck, Shown
+from icl_selectors.selection.last_check import LastCheck, Shown, Texts
 from icl_selectors.selection.options import Options
 from icl_selectors.selection.pool import checked_text
 from icl_selectors.selection.query import Query
@@ -99,7 +99,7 @@ class TaskRows:
         query = self.queries[position]
         return {row for question in (query.question, *query.never) for row in self.pool.copies.twins(question)}
 
-    def last_check(self, excuse: str) -> LastCheck:
+    def last_check(self, excuse: str = "") -> LastCheck:
         """For positions in `docs` and in `pool.entries`."""
         entries = self.pool.entries
 
@@ -114,9 +114,12 @@ class TaskRows:
 
         def shot(position: int) -> Shown:
             entry = entries[position]
-            return shown(entry.shot.task, entry.doc, entry.shot.text, self.pool.examples[position].choices)
+            choices = entry.shot.choices or self.pool.readers[id(entry.shot.task)].choices(entry.doc)
+            return shown(entry.shot.task, entry.doc, entry.shot.text, choices)
 
-        return LastCheck(self.task.config.task, doc, len(self.docs), shot, len(entries), excuse)
+        return LastCheck(
+            self.task.config.task, Texts(len(self.docs), doc), Texts(len(entries), shot), excuse, self.copies_of
+        )
 
     def twins(self, position: int) -> int:
         """How many pool rows, besides its own in the evaluation split, ask its question."""

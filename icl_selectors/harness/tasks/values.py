@@ -37,9 +37,7 @@ class ValueReader:
             self._fields |= asking | fields_read(task.config.doc_to_choice if choices else None, doc)
             self._gold |= gold
         self._shown = self._shown_columns(docs)
-        probed = list(map(self._columns, docs))
-        few = {name for name in probed[0] if _says_little([columns.get(name, ()) for columns in probed])}
-        self._setting = few if len(docs) >= FEWEST_DOCS or (frames and few == probed[0].keys()) else set()
+        self._setting = _setting_columns(list(map(self._columns, docs)), is_framed=bool(frames))
         framed = (one.doc[field] for one in docs for frame in frames for field in fields_read(frame, one.doc))
         self._frames_ask = any(len(str(value)) > LONGEST_SETTING for value in framed)
 
@@ -110,7 +108,10 @@ def _parts(name: Name, value: Any, text: str) -> Iterator[tuple[Name, tuple[str,
         yield name, (joined,) if is_sentence else items
 
 
-def _says_little(column: Sequence[tuple[str, ...]]) -> bool:
-    """As a genre, an instruction or the letters of a list do."""
-    is_short = all(len(value) <= LONGEST_SETTING for own in column for value in own)
-    return is_short and len(set(column)) <= max(1, len(column) // 4)
+def _setting_columns(docs: Sequence[Columns], *, is_framed: bool) -> set[Name]:
+    """Those with a few short values, as a genre or an instruction has, where the question is in another place."""
+    values = {name: {frozenset(columns.get(name, ())) for columns in docs} for name in docs[0]}
+    few = {name for name, own in values.items() if len(own) <= max(1, len(docs) // 4)}
+    if not (is_framed if few == values.keys() else len(docs) >= FEWEST_DOCS):
+        return set()
+    return {name for name in few if all(len(value) <= LONGEST_SETTING for own in values[name] for value in own)}
