@@ -11,6 +11,7 @@ from icl_selectors.errors import SelectorError
 COMMANDS = {
     "eval": ("evaluate", "run lm_eval with the two flags, without the import hook"),
     "compare": ("compare", "compare models and selectors, and write a report"),
+    "tune": ("tune", "choose a selector and a shot count for a model, without the test set"),
     "report": ("report", "write a report on a folder of lm-eval results"),
     "pick": ("pick", "show the shots for a query or a doc, or export a task's selections"),
     "fit": ("fit", "train a selector and save it to a folder"),

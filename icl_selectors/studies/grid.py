@@ -7,6 +7,7 @@ from itertools import product
 from icl_selectors.core.record import STOCK, STOCK_SAMPLERS
 from icl_selectors.core.study_state import Cell, StudyState
 from icl_selectors.errors import SelectorError
+from icl_selectors.harness.holdout.standing_in import HeldOutDocs
 from icl_selectors.harness.run import cells as harness
 from icl_selectors.selectors.registry import make_selector, selector_class
 from icl_selectors.studies.spec import Model, SamplerSpec, Study
@@ -22,6 +23,7 @@ class Column:
     seed: int
     models: tuple[str, ...]  # their labels
     limit: float | None = None
+    held_out: HeldOutDocs | None = None  # in place of the task's docs; `task` is then only a name to show
 
     def cell(self, model: str) -> Cell:
         return Cell(model=model, task=self.task, sampler=self.sampler.title, num_fewshot=self.shots, seed=self.seed)

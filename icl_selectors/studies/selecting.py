@@ -28,12 +28,9 @@ def select_cells(grid: Grid, loader: TaskLoader, ledger: Ledger, labels: Collect
     fingerprints, waiting = model_fingerprints(grid, ledger, labels), {}
     for number, column in enumerate(grid.columns):
         say(f"Selecting {number + 1}/{len(grid.columns)}: {column.cell('').describe_shots()}")
-        for sharing in loader.sharing(column.task, (label for label in fingerprints if label in column.models)):
+        for sharing in loader.sharing(column, (label for label in fingerprints if label in column.models)):
             with ledger.failing((label, number) for label in sharing):
-                manager = loader.manager(column, sharing[0])
-                plan = harness.select(
-                    manager, column.task, column.sampler, column.shots, column.seed, column.limit, grid.scorer
-                )
+                plan = harness.select(loader.manager(column, sharing[0]), column, grid.scorer)
                 shots = shots_fingerprint(column, plan)
                 for label in sharing:
                     cell = ledger.cells[label, number]

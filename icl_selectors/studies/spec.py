@@ -26,6 +26,7 @@ from icl_selectors.selectors.registry import selector_class
 
 DEFAULT_BACKEND = "hf-icl"
 DEFAULT_SAMPLERS = "random"  # as --samplers takes them. Nothing told more models apart: docs/comparing-llms.md
+TUNED_SAMPLERS = "bm25,knn,forecast,knn(balance=true)"  # the last only where answers are labels
 DEFAULT_SEED = 1234  # lm-eval's
 
 _LM_EVAL_SPELLINGS = {"model": "backend", "fewshot_sampler": "sampler", "fewshot_sampler_args": "options"}
@@ -219,3 +220,13 @@ class Study(ModelSettings):
         if repeated := [label for label in labels if labels.count(label) > 1]:
             raise SelectorError(f"The model {repeated[0]} is listed twice.")
         return dict(zip(labels, models, strict=True))
+
+
+class TuningStudy(Study):
+    samplers: OneOrMore[SamplerSpec] = Field(TUNED_SAMPLERS, validate_default=True)
+    holdout: Annotated[int, BeforeValidator(_not_yes_or_no), Field(ge=2)] | None = None
+
+    @property
+    def rows_to_hold_out(self) -> int | None:
+        """A limit is set to keep a study short."""
+        return self.holdout or (int(self.limit) if self.limit and self.limit >= 2 else None)

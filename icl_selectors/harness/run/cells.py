@@ -58,6 +58,21 @@ class StudySampler(Protocol):
     trained_on: str | None
 
 
+class StudyColumn(Protocol):
+    @property
+    def task(self) -> str: ...
+    @property
+    def sampler(self) -> StudySampler: ...
+    @property
+    def shots(self) -> int | None: ...
+    @property
+    def seed(self) -> int: ...
+    @property
+    def limit(self) -> float | None: ...
+    @property
+    def held_out(self) -> object: ...
+
+
 def check_backend(model: Model) -> None:
     if model.backend not in model_registry:
         raise unknown("back end", model.backend, model_registry)
@@ -71,16 +86,14 @@ def arguments_read(manager: TaskManager, task: str) -> set[str] | None:
         return None
 
 
-def select(
-    manager: TaskManager,
-    task: str,
-    sampler: StudySampler,
-    shots: int | None,
-    seed: int,
-    limit: float | None,
-    scorer_model: Model,
-) -> Plan:
-    scorer = LMScorer(scorer_model.backend, scorer_model.model_args, _device(scorer_model), scorer_model.batch_size)
+def select(manager: TaskManager, column: StudyColumn, scorer_model: Model) -> Plan:
+    scorer = LMScorer(scorer_model.backend, scorer_model.model_args, device_of(scorer_model), scorer_model.batch_size)
+    with scorer.selecting_beside():
+        return _select(manager, column, scorer)
+
+
+def _select(manager: TaskManager, column: StudyColumn, scorer: LMScorer) -> Plan:
+    sampler, seed, limit = column.sampler, column.seed, column.limit
     options, training_seconds = dict(sampler.options), 0.0
     if sampler.trained_on:
         from icl_selectors.harness.run.fitting import fit_on_task
@@ -98,15 +111,18 @@ def select(
         options["checkpoint"], training_seconds = str(folder), Checkpoint.open(folder).manifest.seconds
     fresh_start.reset_task_generators()
     plan = plan_run(
-        tasks=[task],
+        tasks=[column.task],
         task_manager=manager,
-        fewshot_sampler=None if sampler.name == STOCK else sampler.name,
+        # In `compare`, `default` is a run with no flag. In `tune` it is what best.yaml would make of it.
+        fewshot_sampler=None if sampler.name == STOCK and not column.held_out else sampler.name,
         fewshot_sampler_args=options,
-        num_fewshot=shots,
+        num_fewshot=column.shots,
         limit=int(limit) if limit and limit >= 1 else limit,
         fewshot_random_seed=seed,
         scorer=scorer,
     )
+    if column.held_out:  # lm-eval would take minutes over the error of an F1, which tuning does not read
+        plan.arguments["bootstrap_iters"] = 0
     for selection in plan.selected.values():  # to the run, a checkpoint is free, but the study paid for this one
         selection.record.cold_seconds += training_seconds / len(plan.selected)
     return plan
@@ -136,12 +152,12 @@ def model_fingerprint(model: Model) -> str:
 
 
 def load_model(model: Model) -> LoadedModel:
-    flags = {"device": _device(model), "batch_size": model.batch_size}
+    flags = {"device": device_of(model), "batch_size": model.batch_size}
     given = {name: value for name, value in flags.items() if value is not None}
     return LoadedModel(str(model.backend), model.model_args | given)
 
 
-def _device(model: Model) -> str | None:
+def device_of(model: Model) -> str | None:
     """Given no device, lm-eval's Hugging Face classes take CUDA even where there is none."""
     if model.device or model.backend not in HF_NAMES or "device" in model.model_args:
         return model.device
@@ -165,7 +181,7 @@ def run_cell(
             plan,
             model=model.backend,
             model_args=model_args,
-            device=_device(model),
+            device=device_of(model),
             batch_size=model.batch_size,
             apply_chat_template=bool(model.apply_chat_template),
             fewshot_as_multiturn=bool(model.apply_chat_template) and model.fewshot_as_multiturn is not False,

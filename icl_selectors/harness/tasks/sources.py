@@ -16,6 +16,8 @@ from icl_selectors.harness.tasks.manager import task_manager
 from icl_selectors.harness.tasks.pool_files import column_types, file_rows
 from icl_selectors.harness.tasks.splits import pool_split, splits_of, stock_pool
 
+GIVEN_POOLS = "given_pools"  # among loaded tasks, a function that answers for `Sources.named`, as tuning needs
+
 
 @dataclass(frozen=True, eq=False)
 class Source:
@@ -43,8 +45,11 @@ class Sources:
         self._tasks: dict[str, Task] = dict((loaded or {}).get("tasks", {}))
         self._members: dict[str, list[Task]] = {}
         self._read: dict[Hashable, Source] = {}
+        self._given: Callable[[str, Task], list[Source]] | None = (loaded or {}).get(GIVEN_POOLS)
 
     def named(self, pool: str, task: Task, pool_size: int | None = None) -> list[Source]:
+        if self._given:
+            return self._given(pool, task)
         parts = [pool] if Path(pool).is_file() else [part.strip() for part in pool.split("+")]
         if not all(parts):
             raise SelectorError(f"pool={pool} has an empty part. Write SPLIT, TASK:SPLIT or FILE, joined by +.")

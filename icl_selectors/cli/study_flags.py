@@ -1,0 +1,68 @@
+"""The arguments that `compare` and `tune` share."""
+
+import argparse
+from pathlib import Path
+
+from icl_selectors.cli.report import add_report_options
+from icl_selectors.studies.reading import AnyStudy, read_study
+
+
+def add_study_arguments(parser: argparse.ArgumentParser, *, samplers: str, shots: str) -> None:
+    """`samplers` and `shots` describe the defaults."""
+    parser.add_argument(
+        "study",
+        nargs="?",
+        metavar="STUDY",
+        help="a study file, or paper-table1, paper-table2, paper-table4, paper-table7, paper-table9 or "
+        "paper-transfer; flags win over it",
+    )
+    parser.add_argument("--output_path", type=Path, required=True, metavar="DIR", help="where cells and the report go")
+
+    grid = parser.add_argument_group("the grid")
+    grid.add_argument("--models", metavar="A,B", help="model names or folders")
+    grid.add_argument("--tasks", metavar="T1,T2", help="lm-eval tasks, groups or tags")
+    grid.add_argument(
+        "--samplers",
+        metavar="S1,S2",
+        help="selectors, as in 'random,mlsm(batch=8)' or 'my_module:MySelector'; 'default' and 'first_n' are "
+        f"lm-eval's own (default: {samplers})",
+    )
+    grid.add_argument(
+        "--options",
+        "--sampler_args",
+        "--fewshot_sampler_args",
+        metavar="K=V,...",
+        help="options, such as encoder or pool, for every selector that has them and does not set them itself",
+    )
+    grid.add_argument("--num_fewshot", metavar="K1,K2", help=f"shot counts (default: {shots})")
+    grid.add_argument("--seeds", metavar="N1,N2", help="few-shot seeds (default: 1234)")
+    grid.add_argument("--limit", metavar="N", help="score only each task's first N docs; below 1, that share of them")
+    grid.add_argument(
+        "--scorer", metavar="MODEL", help="the LM for selectors that ask one, such as EPR (default: the first)"
+    )
+    grid.add_argument("--include_path", metavar="DIR", help="a folder of more task files")
+
+    models = parser.add_argument_group("for every model")
+    models.add_argument("--backend", "--model", metavar="NAME", help="lm-eval's back end (default: hf-icl)")
+    models.add_argument("--model_args", metavar="K=V,...", help="more arguments for the back end")
+    models.add_argument("--device", help="for example cpu or cuda:0")
+    models.add_argument("--batch_size", metavar="N|auto")
+    models.add_argument("--apply_chat_template", action="store_true", default=None)
+    models.add_argument(
+        "--fewshot_as_multiturn", nargs="?", const="true", metavar="BOOL", help="a chat turn a shot (default: true)"
+    )
+    models.add_argument("--system_instruction", metavar="TEXT")
+    models.add_argument("--gen_kwargs", metavar="K=V,...", help="settings for generation")
+
+    add_report_options(parser)
+
+    trust = parser.add_argument_group("running other people's code")
+    trust.add_argument(
+        "--trust_study", action="store_true", help="let the study file use trust_remote_code, base_url, task files, ..."
+    )
+    trust.add_argument("--confirm_run_unsafe_code", action="store_true", help="allow tasks that run a model's output")
+
+
+def study_of(args: argparse.Namespace, kind: type[AnyStudy]) -> AnyStudy:
+    flags = {name: value for name, value in vars(args).items() if name in kind.model_fields and value is not None}
+    return read_study(args.study, flags, trusted=args.trust_study, kind=kind)

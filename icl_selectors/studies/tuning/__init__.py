@@ -1,0 +1,1 @@
+"""Chooses a selector and a shot count on rows that are held out of the pool."""
