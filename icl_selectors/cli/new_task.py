@@ -25,6 +25,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--output", required=True, metavar="COLUMN", help="the right answer, or a list of right answers"
     )
+    parser.add_argument(
+        "--keep",
+        action="append",
+        default=[],
+        metavar="COLUMN",
+        help="a column that the model does not see, for same=, other= or query=; repeat it for several",
+    )
     parser.add_argument("--name", default="my_task", help="the name for --tasks (default: my_task)")
     parser.add_argument(
         "--folder", type=Path, default=Path("tasks"), metavar="DIR", help="where to write the task (default: tasks)"
@@ -42,7 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from icl_selectors.tables.new_task import NewTask
 
-    task = NewTask(args.name, args.train, args.test, args.input, args.output, args.type, args.instruction)
+    task = NewTask(args.name, args.train, args.test, args.input, args.output, args.type, args.instruction, args.keep)
     definition = task.write(args.folder.expanduser())
     for note in task.notes:
         print(f"note: {note}", file=sys.stderr)

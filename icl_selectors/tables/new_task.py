@@ -21,12 +21,23 @@ class NewTask:
     """Construction reads and checks the files. `notes` are what the user should know about them."""
 
     def __init__(
-        self, name: str, train: Path, test: Path, inputs: Sequence[str], output: str, kind: str, instruction: str
+        self,
+        name: str,
+        train: Path,
+        test: Path,
+        inputs: Sequence[str],
+        output: str,
+        kind: str,
+        instruction: str,
+        kept: Sequence[str] = (),
     ) -> None:
         if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,99}", name):
             raise SelectorError(f"--name {name!r} must start with a letter, and hold only A-Z, a-z, 0-9, _ and -.")
         self.name, self._inputs, self._output, self._instruction = name, inputs, output, instruction
         self._fields = ["input"] if len(inputs) == 1 else [f"input_{number + 1}" for number in range(len(inputs))]
+        self._kept = kept
+        if taken := sorted({*kept} & {*self._fields, "output", "label", "accepted"}):
+            raise SelectorError(f"--keep {taken[0]}: the task's rows use that name. Rename the column.")
         self.notes: list[str] = []
         self.train, headings = self._complete_rows(train)
         self.test, _ = self._complete_rows(test)
@@ -37,7 +48,7 @@ class NewTask:
         self.labels = [] if kind == "generation" else self._find_labels(required=kind == "multiple_choice")
 
     def _complete_rows(self, path: Path) -> tuple[list[Question], list[str | None]]:
-        read = read_questions(path, self._inputs, self._output)
+        read = read_questions(path, self._inputs, self._output, self._kept)
         if read.shown_answer:
             raise SelectorError(
                 f"{path}: in row {read.shown_answer:,}, {self._output!r} is both an input and the output, "
@@ -106,13 +117,13 @@ class NewTask:
     def _docs(self, rows: Sequence[Question]) -> list[dict[str, Any]]:
         numbers = {label: number for number, label in enumerate(self.labels)}
         docs: list[dict[str, Any]] = []
-        for inputs, answers in rows:
+        for inputs, answers, kept in rows:
             doc: dict[str, Any] = dict(zip(self._fields, inputs, strict=True)) | {"output": answers[0]}
             if numbers:
                 doc["label"] = numbers[answers[0]]
             if self._takes_any:
                 doc["accepted"] = [numbers[answer] for answer in answers] if numbers else answers
-            docs.append(doc)
+            docs.append(doc | dict(zip(self._kept, kept, strict=True)))
         return docs
 
     def _config(self) -> dict[str, Any]:

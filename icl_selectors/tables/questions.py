@@ -15,6 +15,7 @@ from icl_selectors.tables.values import as_text, is_text
 class Question(NamedTuple):
     inputs: list[str]
     answers: list[str]  # each is right, and none is empty
+    kept: tuple[str, ...] = ()  # columns that the model does not see
 
 
 @dataclass(frozen=True)
@@ -24,27 +25,32 @@ class Questions:
     shown_answer: int | None  # the first row, from 1, in which an input column is or holds the output column
 
 
-def read_questions(path: Path, inputs: Sequence[str], output: str | None) -> Questions:
+def read_questions(path: Path, inputs: Sequence[str], output: str | None, kept: Sequence[str] = ()) -> Questions:
     """Without the rows that are blank in all these columns."""
     typed = [*inputs, *([] if output is None else [output])]
-    with opened(path, typed) as table:
+    with opened(path, [*typed, *kept]) as table:
         columns = [Column(table, name) for name in typed]
         asked, answering = columns[: len(inputs)], columns[len(inputs) :]
+        keeping = [Column(table, name) for name in kept]
         takes_any = any(_lists_accepted_answers(column, table) for column in answering)
         rows, shown_answer = [], None
         for number, row in enumerate(table.rows, 1):
             found = [column.find(row) for column in asked]
             right = [one for column in answering for one in column.find(row)]
-            texts = ["\n".join(as_text(value) for _, value in values) for values in found]
+            texts = list(map(_text, found))
             answers = _answers(right, takes_any)
             if answers or any(map(str.strip, texts)):
-                rows.append(Question(texts, answers))
+                rows.append(Question(texts, answers, tuple(_text(column.find(row)) for column in keeping)))
             if any(inner[: len(outer)] == outer for values in found for outer, _ in values for inner, _ in right):
                 shown_answer = shown_answer or number
-        for position, column in enumerate(columns):
-            if not any([*row.inputs, row.answers][position] for row in rows):
+        for position, column in enumerate([*keeping, *columns]):
+            if not any([*row.kept, *row.inputs, row.answers][position] for row in rows):
                 raise column.problem or SelectorError(f"the column {column.typed!r} is empty in every row.")
     return Questions(rows, [column.heading for column in columns], shown_answer)
+
+
+def _text(found: Found) -> str:
+    return "\n".join(as_text(value) for _, value in found)
 
 
 def _lists_accepted_answers(column: Column, table: Table) -> bool:

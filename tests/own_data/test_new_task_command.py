@@ -215,3 +215,16 @@ def test_plain_lm_eval_runs_a_moved_task_from_another_directory(new_task, comman
     lines = next(elsewhere.rglob("samples_*.jsonl")).read_text().splitlines()
     assert [json.loads(line)["fewshot"]["ids"][-1] for line in lines] == list(range(9))
     assert [json.loads(line)["target"] for line in lines] == TYPED
+
+
+def test_kept_columns_become_fields_that_no_prompt_shows(tmp_path, evaluate, capsys):
+    rows = [
+        {"Q": text, "A": value, "Source": f"site{row % 2}", "label": "x"} for row, (text, value) in enumerate(TRAIN)
+    ]
+    (file := tmp_path / "rows").write_text(json.dumps(rows))
+    command = ["new-task", f"--train={file}", f"--test={file}", f"--folder={tmp_path}/tasks", "--input=Q", "--output=A"]
+    assert main([*command, "--keep=label"]) != 0 and "Rename the column" in capsys.readouterr().err
+    assert main([*command, "--keep=source"]) == 0
+    _, samples = evaluate()
+    assert [sample["doc"]["source"] for sample in samples] == [row["Source"] for row in rows]
+    assert not any("site" in sample["arguments"][0][0] for sample in samples)
