@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, Self, Union, get_args, get_origin
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
 
 from icl_selectors.core.precision import Precision, precision_name
+from icl_selectors.core.prompting import WriterSettings
 from icl_selectors.core.task_files import pool_names_task_file
 from icl_selectors.errors import SelectorError, unknown
 
@@ -35,6 +36,14 @@ class Traits:
 HARMLESS = Traits(harmless=True)
 _ONLY_FIELDS = re.compile(r"(?:[^{}]|\{\{\s*[a-zA-Z]\w*\s*\}\})*")
 _SHOWING = Traits("showing", in_key=False, replayed=True)
+_OF_WRITING = Traits(
+    "rows",
+    in_key=False,  # the texts that were written are in it
+    of_tasks=True,
+    needs=("rationales", "no rationales are written; pass rationales=true"),
+    harmless=lambda word: True,  # as only a text can be. The writer's own settings may name a server, or code to load.
+    since=3,
+)
 
 
 def _is_bare_name(selector: str) -> bool:
@@ -99,6 +108,25 @@ class Options(BaseModel):
         None, min_length=1, description="LM whose right reasoning becomes the shots; true is the evaluated one"
     )
 
+    writer: Annotated[Literal["run"] | dict[str, Any] | None, _OF_WRITING] = Field(
+        None, description="how the rationales' LM is asked: run, as this run asks its model, or {its own settings}"
+    )
+    thinking: Annotated[Literal["keep", "drop"], _OF_WRITING] = Field(
+        "keep", description="whether a rationale keeps the <think> block before its answer"
+    )
+
+    @field_validator("writer", mode="before")
+    @classmethod
+    def _settings_of_a_model(cls, given: object) -> object:
+        if isinstance(given, Mapping):
+            try:
+                WriterSettings.model_validate(given)
+            except ValidationError as error:
+                raise ValueError(f"{error.errors()[0]['loc'][0]}: {error.errors()[0]['msg']}") from None
+        elif given not in ("run", None):
+            raise ValueError('write run, or settings such as {"apply_chat_template": true}')
+        return given
+
     @field_validator("rationales", mode="before")
     @classmethod
     def _a_model_or_a_switch(cls, given: object) -> object:
@@ -141,7 +169,8 @@ class Options(BaseModel):
         except ValidationError as error:
             problem = error.errors()[0]
             name = str(problem["loc"][0]) if problem["loc"] else ""
-            what = f"Bad value {name}={given[name]!r}" if name in given else f"Bad options{name and f' ({name})'}"
+            is_shown = name in given and name != "writer"  # whose settings may hold a key
+            what = f"Bad value {name}={given[name]!r}" if is_shown else f"Bad options{name and f' ({name})'}"
             raise SelectorError(f"{what} for {selector}: {problem['msg']}.") from None
 
 

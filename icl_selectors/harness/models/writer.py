@@ -1,20 +1,35 @@
 """Has an LM write text through lm-eval's own interface, once for each prompt."""
 
 import time
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
 
 from tqdm import tqdm
 
 from icl_selectors import cache
+from icl_selectors.core import hardware
+from icl_selectors.core.backends import HF_NAMES
+from icl_selectors.core.prompting import Prompting, WriterSettings
 from icl_selectors.errors import SelectorError, log
-from icl_selectors.harness.models.scorer import LMScorer, named_scorer
+from icl_selectors.harness.models.chat_only import is_chat_only
+from icl_selectors.harness.models.scorer import LMScorer
 from icl_selectors.harness.protocols import LM
 from icl_selectors.selection.options import Options
 
 BLOCK = 64  # prompts a call. Blocks are fixed, so that a resumed run makes the batches of one that was not stopped.
 
-Generation = Sequence[Any]  # a prompt, and the task's generation settings
+Generation = Sequence[Any]  # a prompt or a chat, and the generation settings
+LOADING = ("backend", "model_args", "device", "batch_size")
+
+
+class EvaluatedModel(LMScorer):
+    """The model of a run, which also knows how the run prompts it."""
+
+    prompting = Prompting()
+
+    def prompted(self, flags: Mapping[str, Any]) -> Self:
+        self.prompting = Prompting.of(flags)
+        return self
 
 
 class LMWriter(LMScorer):
@@ -26,10 +41,17 @@ class LMWriter(LMScorer):
     def like(cls, scorer: LMScorer) -> "LMWriter":
         return cls(scorer._model, scorer._arguments, **scorer._settings)  # type: ignore[arg-type]
 
+    @property
+    def is_chat_only(self) -> bool:
+        return is_chat_only(self._model)
+
     def _ask(self, lm: LM, requests: Sequence[Generation]) -> list[Any]:
         from lm_eval.api.instance import Instance
 
-        instances = [Instance("generate_until", {}, (prompt, dict(settings)), 0) for prompt, settings in requests]
+        def written(prompt: Any) -> Any:
+            return prompt if isinstance(prompt, str) else lm.apply_chat_template(prompt["messages"], prompt["asks"])
+
+        instances = [Instance("generate_until", {}, (written(one), dict(settings)), 0) for one, settings in requests]
         quiet = {"disable_tqdm": True} if hasattr(lm, "tok_encode") else {}
         return [text or "" for text in lm.generate_until(instances, **quiet)]
 
@@ -37,13 +59,40 @@ class LMWriter(LMScorer):
         """Writing needs no log-likelihoods."""
 
 
-def writer_for(options: Options, scorer: object) -> LMWriter:
-    """The model that `rationales=` names, where `true` is the one under evaluation."""
-    if options.rationales and options.rationales != "true":
-        scorer = named_scorer(options.rationales, getattr(options, "device", "auto"))
-    if not isinstance(scorer, LMScorer):
-        raise SelectorError("rationales=true has no model under evaluation here. Name one: rationales=NAME.")
-    return LMWriter.like(scorer)
+def as_chat(messages: list[dict[str, str]], add_generation_prompt: bool = True) -> dict[str, Any]:
+    """Stands in for the writer's chat template, so that cached texts are found without loading it."""
+    return {"messages": messages, "asks": add_generation_prompt}
+
+
+def writer_for(options: Options, scorer: object) -> tuple[LMWriter, Prompting]:
+    """The model that `rationales=` names, where `true` is the one under evaluation, and how `writer=` asks it."""
+    own = WriterSettings.model_validate(options.writer if isinstance(options.writer, dict) else {})
+    writer = _model(str(options.rationales), own, scorer, getattr(options, "device", "auto"))
+    of_run = scorer.prompting if isinstance(scorer, EvaluatedModel) else Prompting()
+    prompting = Prompting(**own.model_dump(exclude=set(LOADING)))
+    if options.writer == "run" or (options.writer is None and options.rationales == "true" and writer.is_chat_only):
+        prompting = of_run
+    elif options.writer is None and of_run != Prompting():
+        log.warning(
+            "The rationales are written without this run's chat template, system instruction and --gen_kwargs. "
+            "Add writer=run to use them, or writer={} to keep it so."
+        )
+    return writer, prompting.model_copy(update={"apply_chat_template": True} if writer.is_chat_only else {})
+
+
+def _model(name: str, own: WriterSettings, scorer: object, device: str) -> LMWriter:
+    if name == "true":
+        if not isinstance(scorer, LMScorer):
+            raise SelectorError("rationales=true has no model under evaluation here. Name one: rationales=NAME.")
+        if loading := [key for key in LOADING if getattr(own, key)]:
+            raise SelectorError(f"The writer's {loading[0]} is for another model. Name it: rationales=NAME.")
+        return LMWriter.like(scorer)
+    backend = own.backend or "hf"
+    arguments = {"model" if is_chat_only(backend) or "completions" in backend else "pretrained": name} | own.model_args
+    if backend not in HF_NAMES:
+        return LMWriter(backend, arguments, own.device, own.batch_size)
+    device = str(hardware.pick_device(own.device or device))
+    return LMWriter(backend, arguments, device, own.batch_size, use_kernels=False)
 
 
 def stored_generations(writer: LMWriter, requests: Sequence[Generation], task: str) -> tuple[list[str], float]:

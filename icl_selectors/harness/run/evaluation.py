@@ -54,10 +54,10 @@ def simple_evaluate(
     if not given["tasks"] or not (asked or mentions_selector(given["tasks"], given["task_manager"])):
         return patches.stock["simple_evaluate"](**given)
 
-    from icl_selectors.harness.models.scorer import LMScorer
+    from icl_selectors.harness.models.writer import EvaluatedModel
     from icl_selectors.harness.run.plan import plan_run
 
-    scorer = LMScorer(given["model"], given["model_args"], given["device"], given["batch_size"])
+    scorer = EvaluatedModel(given["model"], given["model_args"], given["device"], given["batch_size"]).prompted(given)
     with scorer.selecting_beside():
         plan = plan_run(
             tasks=given["tasks"] if isinstance(given["tasks"], list) else [given["tasks"]],
@@ -65,6 +65,7 @@ def simple_evaluate(
             fewshot_sampler=fewshot_sampler,
             fewshot_sampler_args=fewshot_sampler_args,
             scorer=scorer,
+            backends=[given["model"]],
             **{name: given[name] for name in PLANNED},
         )
     return plan.evaluate(**given)
@@ -100,7 +101,8 @@ def evaluate(*args: Any, **kwargs: Any) -> Any:
 
 def _evaluate_with_shots(given: dict[str, Any], lm: LM, seed: int | None) -> Any:
     from icl_selectors.harness.models import server
-    from icl_selectors.harness.models.scorer import LMScorer
+    from icl_selectors.harness.models.chat_only import refuse_scored_tasks
+    from icl_selectors.harness.models.writer import EvaluatedModel
     from icl_selectors.harness.run.binding import Binding
     from icl_selectors.harness.run.plan import Plan, in_order
     from icl_selectors.harness.run.selecting import RunSettings, select_for
@@ -109,7 +111,8 @@ def _evaluate_with_shots(given: dict[str, Any], lm: LM, seed: int | None) -> Any
 
     given["samples"] = in_order(given["samples"])
     if (plan := given["task_dict"].get(compat.PLAN_KEY)) is None:  # the caller loaded the tasks and the model
-        tasks, scorer = compat.flat_tasks(given["task_dict"]), LMScorer(lm)
+        tasks, scorer = compat.flat_tasks(given["task_dict"]), EvaluatedModel(lm).prompted(given)
+        refuse_scored_tasks([lm], tasks)
         request = RunSettings(None, {}, scorer, None, given["limit"], given["samples"], seed)
         with scorer.selecting_beside():
             plan = Plan(given["task_dict"], *select_for(tasks, request, Sources(None, {"tasks": tasks})))

@@ -14,6 +14,7 @@ from icl_selectors.core.pairs import model_arguments, parse_options
 from icl_selectors.core.scorer import Scorer
 from icl_selectors.core.secrets import scrub, without_secrets
 from icl_selectors.errors import SelectorError
+from icl_selectors.harness.models.chat_only import refuse_scored_tasks
 from icl_selectors.harness.patching import compat, patches
 from icl_selectors.harness.protocols import TaskManager
 from icl_selectors.harness.run.selecting import RunSettings, Samples, select_for
@@ -52,6 +53,7 @@ def plan_run(
     fewshot_sampler: Sampler | None = None,
     fewshot_sampler_args: str | Mapping[str, Any] | None = None,
     scorer: Scorer | None = None,
+    backends: Sequence[object] = (),
     num_fewshot: int | None = None,
     limit: float | None = None,
     samples: Samples | None = None,
@@ -69,6 +71,7 @@ def plan_run(
         raise SelectorError("Pass --limit or --samples, not both.")
     seeds = {"random_seed": random_seed, "numpy_random_seed": numpy_random_seed, "torch_random_seed": torch_random_seed}
     loaded = load_tasks(task_manager, tasks, **seeds)
+    refuse_scored_tasks(backends, loaded["tasks"])
     samples = in_order(samples)
     request = RunSettings(fewshot_sampler, options, scorer, num_fewshot, limit, samples, fewshot_random_seed)
     plan = Plan(loaded, *select_for(loaded["tasks"], request, Sources(task_manager, loaded)))

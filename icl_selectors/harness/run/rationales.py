@@ -1,7 +1,7 @@
 """`rationales=`: an LM answers the pool's rows, and its reasoning becomes the shot wherever its answer is right."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import islice
 from numbers import Real
 from typing import Any
@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 
 from icl_selectors.core.copying import ACCURACIES
+from icl_selectors.core.prompting import Prompting, without_thinking
 from icl_selectors.core.scorer import Scorer
+from icl_selectors.core.secrets import without_secrets
 from icl_selectors.errors import SelectorError, UnsuitableTaskError, brief, log
-from icl_selectors.harness.models.writer import stored_generations, writer_for
-from icl_selectors.harness.patching import compat
+from icl_selectors.harness.models.writer import Generation, as_chat, stored_generations, writer_for
 from icl_selectors.harness.protocols import Doc, Task
 from icl_selectors.harness.run.fit_context import fit_context
 from icl_selectors.harness.tasks import splits
+from icl_selectors.harness.tasks.filters import filtered
 from icl_selectors.harness.tasks.queries import pool_text
 from icl_selectors.harness.tasks.rendering import render, writes_own_prompts
 from icl_selectors.harness.tasks.shots import Shot, as_shot
@@ -61,27 +63,51 @@ class Rationales:
 
     def write(self, scorer: Scorer | None) -> tuple[TaskPool, dict[str, Any], float]:
         """The pool of the rows that the LM got right, what to record, and the seconds that the cache saved."""
-        pool, writer = self._rows.pool, writer_for(self._options, scorer)
+        pool, (writer, prompting) = self._rows.pool, writer_for(self._options, scorer)
         report_merged(self._name, self.distinct)
         entries = [pool.entries[position] for position in self._asked]
-        docs, shots = [doc for doc, _ in self._own_shots], [shot for _, shot in self._own_shots]
-        requests = [_request(one, render(one.shot.task, one.doc, docs, shots)).args for one in entries]
-        texts, saved = stored_generations(writer, requests, self._name)
+        whole, saved = stored_generations(writer, [self._generation(one, prompting) for one in entries], self._name)
+        texts = list(map(without_thinking, whole)) if self._options.thinking == "drop" else whole
         answered = zip(self._asked, entries, texts, strict=True)
         kept = {position: text for position, entry, text in answered if text.strip() and _is_right(entry, text)}
         wrong, copies = len(entries) - len(kept), len(self.distinct) - len(entries)
         if not kept:
             raise UnsuitableTaskError(
                 f"None of the LM's {len(entries):,} answers is right by the task's first filter and metric, so there "
-                f"is no rationale. Name a stronger model with rationales=NAME. It first wrote {texts[0]!r:.200}."
+                f"is no rationale. Name a stronger model with rationales=NAME, or give it a chat template or more "
+                f"tokens with writer=. It first wrote {whole[0]!r:.200}."
             )
         log.warning(
             f"{self._name}: the shots are model-written, for {len(kept):,} pool rows. Left out {wrong:,} that the LM "
             f"got wrong, and {copies:,} that ask what an evaluation doc asks."
         )
         counts = {"rows_kept": len(kept), "rows_wrong": wrong, "rows_like_evaluation_docs": copies}
-        facts = {"written_by": writer.identity, "own_shots": len(shots), **counts}
+        facts = {"written_by": writer.identity, "own_shots": len(self._own_shots), **counts}
+        if settings := without_secrets(prompting.model_dump(exclude_defaults=True)):
+            facts["settings"] = settings
+        if thinking := self._count_thinking(dict(zip(self._asked, whole, strict=True)), kept):
+            facts["rows_with_thinking"] = thinking
         return pool.with_rationales(kept, keep_others=False), facts, saved
+
+    def _generation(self, entry: Entry, prompting: Prompting) -> Generation:
+        docs, shots = [doc for doc, _ in self._own_shots], [shot for _, shot in self._own_shots]
+        task, flags = entry.shot.task, prompting.model_dump(exclude={"gen_kwargs"})
+        prompt = render(task, entry.doc, docs, shots, chat_template=as_chat, **flags)
+        request = task.construct_requests(doc=entry.doc, ctx=prompt, metadata=(task.config.task, entry.row, 1))
+        prompt, settings = (request[0] if isinstance(request, Sequence) else request).args[:2]
+        return prompt, settings | prompting.gen_kwargs
+
+    def _count_thinking(self, whole: Mapping[int, str], kept: Collection[int]) -> int:
+        """Of the kept rows, those whose writer thought aloud."""
+        if unfinished := sum(bool(text.strip()) and not without_thinking(text).strip() for text in whole.values()):
+            log.warning(
+                f"{self._name}: {unfinished:,} of {len(whole):,} answers end before their thinking does. Give the "
+                "writer a higher max_gen_toks, or fewer stop sequences (until), in its gen_kwargs."
+            )
+        count = sum(without_thinking(whole[position]) != whole[position] for position in kept)
+        if count and "thinking" not in self._options.given():
+            log.warning(f"{self._name}: {count:,} shots show the writer's thinking. Pass thinking=drop, or keep.")
+        return count
 
     @functools.cached_property
     def _own_shots(self) -> list[tuple[Doc, Shot]]:
@@ -108,20 +134,11 @@ def _check_task(task: Task) -> None:
         raise UnsuitableTaskError("It runs the code that a model writes, which rationales= will not do for pool rows.")
 
 
-def _request(entry: Entry, prompt: str) -> Any:
-    task = entry.shot.task
-    request = task.construct_requests(doc=entry.doc, ctx=prompt, metadata=(task.config.task, entry.row, 1))
-    return request[0] if isinstance(request, Sequence) else request
-
-
 def _is_right(entry: Entry, text: str) -> bool:
     """Whether it earns a full score, under the task's first filter and first accuracy, or else first metric."""
     task: Any = entry.shot.task
     try:
-        request, first_filter = _request(entry, ""), compat.filters_of(task)[0]
-        request.resps = [text] * (task.config.repeats or 1)
-        first_filter.apply([request])
-        scores = task.process_results(entry.doc, [request.filtered_resps[first_filter.name]])
+        scores = task.process_results(entry.doc, [filtered(task, entry.doc, text)])
         metric = next((name for name in scores if name in ACCURACIES), next(iter(scores)))
     except Exception as error:  # a task's own filters and metrics can fail in any way
         raise UnsuitableTaskError(
