@@ -1,6 +1,6 @@
 """A pool and its docs, from a task or from the user's files, for any number of selectors."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -70,11 +70,20 @@ def task_source(
 
 
 def file_source(
-    train: Path, test: Path | None, inputs: Sequence[str], output: str | None, scorer: Scorer | None
+    train: Path,
+    test: Path | None,
+    inputs: Sequence[str],
+    output: str | None,
+    scorer: Scorer | None,
+    fields: Collection[str] = (),
 ) -> Source:
+    """`fields` are the columns that `same=` and `other=` name."""
+    if output and output.casefold() in map(str.casefold, fields):
+        raise SelectorError(f"The column {output} holds the answer. Shots chosen by it would leak that answer.")
     try:
         rows = read_examples(train, inputs, output)
         queries = [row.input for row in read_examples(test, inputs, None)] if test else []
+        of_rows, of_docs = ({field: _column(file, field) for field in fields} for file in (train, test))
     except SelectorError as error:
         raise SelectorError(visible(str(error))) from error  # it may quote the file's column names
     numbers = [number for number, row in enumerate(rows) if row.input.strip() and (row.output.strip() or not output)]
@@ -82,9 +91,14 @@ def file_source(
         log.warning(f"{train}: left out {left_out:,} of {len(rows):,} rows, which lack an input or an output.")
     questions = [Question.of(row.input) for row in rows]
     shared = set(map(Question.of, queries)) == {questions[n] for n, row in enumerate(rows) if row.input.strip()}
-    docs = [Query(query, never=[Question.of(query)] * shared, doc_id=number) for number, query in enumerate(queries)]
+    docs = [
+        Query(query, never=[Question.of(query)] * shared, doc_id=n, fields={key: of_docs[key][n] for key in fields})
+        for n, query in enumerate(queries)
+    ]
     examples = [Row(rows[n].input, rows[n].output, question=questions[n], number=n) for n in numbers]
-    context = FitContext(train.name, docs, scorer, holds_docs=shared)
+    context = FitContext(
+        train.name, docs, scorer, holds_docs=shared, fields={key: [of_rows[key][n] for n in numbers] for key in fields}
+    )
     return Source(
         name=str(test or train),
         examples=examples,
@@ -92,3 +106,7 @@ def file_source(
         answers=lambda _doc: [],
         open=lambda name, options, seed: make_selector(name, seed=seed, **options)._shot_source(examples, context),
     )
+
+
+def _column(file: Path | None, name: str) -> list[str]:
+    return [row.input for row in read_examples(file, [name], None)] if file else []

@@ -39,17 +39,22 @@ def run(args: argparse.Namespace) -> None:
     file = None if args.export in (None, "-") else _export_file(args)
     options = common.checked_options(args)
     from icl_selectors.analysis import picks, sources
+    from icl_selectors.selection.exclusions import fields_named
+    from icl_selectors.selectors.registry import make_selector
 
     if args.task:
         source = sources.task_source(
             args.task, args.include_path, args.sampler, options, args.seed, common.scorer(args)
         )
-    elif "query" in options:
-        raise SelectorError("The option query= is a template over a task's docs. With --train, use --input.")
-    elif of_tasks := sorted(options.keys() & {"pool", "rationales"}):
-        raise SelectorError(f"The option {of_tasks[0]}= goes with --task. With your own files, --train is the pool.")
     else:
-        source = sources.file_source(args.train, args.test, args.input, args.output, common.scorer(args))
+        asked = make_selector(args.sampler, **options).options
+        if of_tasks := [name for name in asked.given() if asked.traits(name).of_tasks]:
+            raise SelectorError(
+                f"The option {of_tasks[0]}= goes with --task. With your own files, --train is the pool: use --input "
+                "for the text to compare."
+            )
+        fields = fields_named(asked).values()
+        source = sources.file_source(args.train, args.test, args.input, args.output, common.scorer(args), fields)
     docs = args.doc if args.doc or args.query else range(len(source.queries))[: args.limit]
     shots = args.num_fewshot or source.shots or common.DEFAULT_SHOTS
     records = picks.pick(source, source.open(args.sampler, options, args.seed), docs, args.query, shots)

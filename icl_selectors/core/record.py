@@ -47,6 +47,7 @@ class Record(BaseModel):
 
     shots_requested: int = 0
     mean_shots: float = 0
+    docs_short_of_shots: int = 0  # the pool has too few rows that they may see
     docs_trimmed: int = 0
     shots_passed_over: int = 0  # that do not fit even alone
     docs_too_long: int = 0  # whose question does not fit with no shots

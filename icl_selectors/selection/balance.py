@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from icl_selectors.encoding.banned import OtherRows, as_mask
+from icl_selectors.encoding.banned import OtherLabels, as_mask
 from icl_selectors.errors import SelectorError
 from icl_selectors.examples import Selection, input_hash
 from icl_selectors.selection.labels import NO_LABELS
@@ -42,7 +42,7 @@ class Balance(Stage):
     def rank(self, queries: list[Query], k: int, banned: Banned) -> list[Selection]:
         most = self._most_of_a_label(k)
         by_label = [
-            self.before.rank(queries, most, [OtherRows(others, skip) for skip in banned]) for others in self._others
+            self.before.rank(queries, most, [OtherLabels(others, skip) for skip in banned]) for others in self._others
         ]
         return [self._deal(query, list(found), k) for query, *found in zip(queries, *by_label, strict=True)]
 

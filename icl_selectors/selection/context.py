@@ -1,6 +1,6 @@
 """What a selector may know beyond its pool."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -56,6 +56,9 @@ class FitContext:
     holds_docs: bool | None = None  # whether the pool is the evaluation split, where that is known
     instruction: str = ""  # a few words that tell this task from others
     lessons: Sequence["Lesson"] = ()  # what a selector that learns across tasks learns from, in place of its pool
+    fields: Mapping[str, Sequence[object]] | None = (
+        None  # for `same=` and `other=`: each pool example's value, by field
+    )
 
     def forms(self, question: Question) -> list[Question]:
         """With and without the task's template, so that the question is known again under another."""

@@ -1,10 +1,11 @@
 """`fixed=N`: shots that all docs share, so that a back end with a prefix cache pays for them once."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from icl_selectors.core.pairs import parse_sampler
+from icl_selectors.encoding.banned import OtherRows, also, mask_key, split
 from icl_selectors.errors import SelectorError
 from icl_selectors.examples import Selection
 from icl_selectors.selection import notes, plugins
@@ -14,8 +15,11 @@ from icl_selectors.selection.query import Query
 from icl_selectors.selection.ranking import Ranking, Stage
 
 
-def chooser_for(options: Options, seed: int) -> Method:
-    """The selector that `fixed_by=` names. It takes the main one's encoder unless it is given its own."""
+def chooser_for(options: Options, seed: int, *, steady: bool = False) -> Method:
+    """The selector that `fixed_by=` names. It takes the main one's encoder unless it is given its own.
+
+    A `steady` one is not moved by a row that it does not choose, whether that row is banned or has another label.
+    """
     try:
         name, own = parse_sampler(options.fixed_by)
     except ValueError as error:
@@ -27,7 +31,8 @@ def chooser_for(options: Options, seed: int) -> Method:
     if "encoder" in own or getattr(options, "encoder", None) == "auto":
         shared -= {"encoder", "prefix"}
     inherited = {key: value for key, value in options.given().items() if key in shared}
-    return kind(seed=seed, **inherited | own | {"twins": "keep"})
+    drawn = {"draw": "stream"} if steady and kind.name == "random" else {}
+    return kind(seed=seed, **inherited | own | {"twins": "keep"} | drawn)
 
 
 @dataclass
@@ -59,13 +64,12 @@ class FixedShots(Stage):
         return self.before.lm_calls(queries, k - self.count) if k > self.count else 0
 
     def rank(self, queries: list[Query], k: int, banned: Banned) -> list[Selection]:
-        rows_like = self.chooser.pool.rows_like
-        heads = [self._head({*skip, *rows_like([query.question])}) for query, skip in zip(queries, banned, strict=True)]
+        chosen: dict[bytes, list[int]] = {}
+        heads, taken = zip(*(self._head(*doc, chosen) for doc in zip(queries, banned, strict=True)), strict=True)
         selections = [Selection(head, [0.0] * len(head), len(head)) for head in heads]
         for wanted in sorted({k - len(head) for head in heads} - {0}):
             places = [place for place, head in enumerate(heads) if k - len(head) == wanted]
-            taken = [{*banned[place], *self.rows, *heads[place]} for place in places]
-            rest = self.before.rank([queries[place] for place in places], wanted, taken)
+            rest = self.before.rank([queries[place] for place in places], wanted, [taken[place] for place in places])
             for place, ranked in zip(places, rest, strict=True):
                 head = selections[place]
                 selections[place] = Selection(head.ids + ranked.ids, head.scores + ranked.scores, head.fixed)
@@ -75,15 +79,26 @@ class FixedShots(Stage):
     def rows(self) -> list[int]:
         return self._choose(set())
 
-    def _head(self, barred: set[int]) -> list[int]:
-        """A doc that has a copy among the fixed shots gets one more selected shot in its place.
+    def _head(
+        self, query: Query, banned: Collection[int], chosen: dict[bytes, list[int]]
+    ) -> tuple[list[int], Collection[int]]:
+        """A doc's fixed shots, and what its selected ones must leave out. `chosen` holds the set under each mask.
 
-        Balanced ones are chosen anew for it, since the label that was one short would be its answer.
+        A doc that has a copy among the fixed shots gets one more selected shot in its place. Balanced ones are chosen
+        anew for it, since the label that was one short would be its answer.
         """
-        if self.chooser.options.balance and not barred.isdisjoint(self.rows):
-            return self._choose(barred)
-        return [row for row in self.rows if row not in barred]
+        rows, (mask, _) = self.rows, split(banned)
+        if mask is not None and mask[rows].any():
+            if (key := mask_key(mask)) not in chosen:
+                chosen[key] = self._choose(OtherRows(mask, ()))
+            rows = chosen[key]
+        barred = also(banned, self.chooser.pool.rows_like([query.question]))
+        head = [row for row in rows if row not in barred]
+        if self.chooser.options.balance and len(head) < len(rows):
+            head = self._choose(barred)
+        # Where the doc is in the pool, its label had a say in the shared set, which must then ban nothing.
+        return head, also(banned, [*head, *(row for row in rows if row in barred or not query.never)])
 
-    def _choose(self, barred: set[int]) -> list[int]:
+    def _choose(self, barred: Collection[int]) -> list[int]:
         (chosen,) = self.choosing.rank([Query("")], min(self.count, len(self.chooser.pool)), [barred])
         return chosen.ids

@@ -6,6 +6,7 @@ from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from icl_selectors.selection.assembly import Assembly
+from icl_selectors.selection.exclusions import Exclusions
 from icl_selectors.selection.pipeline import Pipeline
 from icl_selectors.selection.protocols import ShotSource
 from icl_selectors.selection.replay import Replay
@@ -33,4 +34,5 @@ def upgraded(selector: Any) -> ShotSource | None:
         return Replay(selector, selector.saved)
     reranker = stages._rerank and stages._rerank._model
     chooser = stages._fixed and stages._fixed._chooser._fitted_source().parts
-    return Pipeline(Assembly(selector, stages.fits, reranker, chooser), learnt=True)
+    exclusions = Exclusions(selector.pool, selector.options, selector.context)
+    return Pipeline(Assembly(selector, stages.fits, reranker, chooser), exclusions, learnt=True)

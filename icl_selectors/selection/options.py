@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Self, Union, get_args, get_origin
 
@@ -14,6 +14,7 @@ from icl_selectors.core.task_files import pool_names_task_file
 from icl_selectors.errors import SelectorError, unknown
 
 BERT = "google-bert/bert-base-uncased"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 ENCODER_HELP = "Hugging Face name (NAME@REVISION pins it) or folder of the encoder"
 
 PrecisionOption = Annotated[Precision, BeforeValidator(precision_name)]
@@ -34,7 +35,9 @@ class Traits:
 
 
 HARMLESS = Traits(harmless=True)
+_FIRST_SUBCLASSES = 2  # the release from which users subclass `Options`
 _ONLY_FIELDS = re.compile(r"(?:[^{}]|\{\{\s*[a-zA-Z]\w*\s*\}\})*")
+_EXCLUDING = Traits("exclusions", harmless=True, since=3)
 _SHOWING = Traits("showing", in_key=False, replayed=True)
 _OF_WRITING = Traits(
     "rows",
@@ -68,6 +71,18 @@ class Options(BaseModel):
     twins: Annotated[Literal["drop", "keep"], Traits("exclusions", replayed=True)] = Field(
         "drop", description="whether a row with the query's own input may be shown"
     )
+    same: Annotated[str | None, _EXCLUDING] = Field(
+        None, min_length=1, description="shots must have the doc's own value in this field, such as its subject"
+    )
+    other: Annotated[str | None, _EXCLUDING] = Field(
+        None, min_length=1, description="no shot has the doc's own value in this field, such as its database"
+    )
+    max_similarity: Annotated[float | None, _EXCLUDING] = Field(
+        None, gt=0, le=1, description="no shot's input has a cosine above this with the doc's"
+    )
+    similarity_encoder: Annotated[
+        str, replace(_EXCLUDING, needs=("max_similarity", "similarity has no limit; pass max_similarity=X"))
+    ] = Field(MINILM, min_length=1, description="the embedding model that measures max_similarity")
     pool_size: Annotated[int | None, Traits("rows", replayed=True)] = Field(
         None, ge=1, description="choose from a seeded sample of this many rows"
     )
@@ -144,8 +159,13 @@ class Options(BaseModel):
     @classmethod
     def traits(cls, name: str) -> Traits:
         """A class that only gives a field another default keeps its traits."""
-        fields = (getattr(base, "model_fields", {}).get(name) for base in cls.__mro__)
-        return next((one for field in fields if field for one in field.metadata if isinstance(one, Traits)), Traits())
+        fields = [field for base in cls.__mro__ if (field := getattr(base, "model_fields", {}).get(name))]
+        declared = [next((one for one in field.metadata if isinstance(one, Traits)), None) for field in fields]
+        traits = next(filter(None, declared), Traits())
+        return Traits() if traits.since > _FIRST_SUBCLASSES and declared[0] is None else traits
+
+    def of_step(self, step: str) -> dict[str, Any]:
+        return {name: value for name, value in self if self.traits(name).step == step}
 
     @classmethod
     def is_harmless(cls, name: str, value: object) -> bool:

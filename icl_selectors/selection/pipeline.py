@@ -16,6 +16,8 @@ from icl_selectors.selection import notes
 from icl_selectors.selection.assembly import Assembly
 from icl_selectors.selection.context import FitContext
 from icl_selectors.selection.exclusions import Exclusions
+from icl_selectors.selection.folds import unseen_by
+from icl_selectors.selection.groups import Groups
 from icl_selectors.selection.pool import Pool
 from icl_selectors.selection.protocols import Cost, Facts, Method
 from icl_selectors.selection.query import Query
@@ -29,19 +31,25 @@ class Pipeline:
     cold_seconds = 0.0
     _said_of_docs: Sequence[str] = ()  # of the last task's, which the next one's record must not have
 
-    def __init__(self, parts: Assembly, settings: dict[str, Any] | None = None, *, learnt: bool = False) -> None:
+    def __init__(
+        self, parts: Assembly, exclusions: Exclusions, settings: dict[str, Any] | None = None, *, learnt: bool = False
+    ) -> None:
         """`settings` are what the method's constructor set. Without them, its shots are not cached."""
         self.parts, self.selector, self._settings, self._learnt = parts, parts.method, settings, learnt
-        self._exclusions = Exclusions(self.selector.pool, self.selector.options)
-        self._ranking = parts.ranking()
+        self._exclusions, self._ranking = exclusions, parts.ranking()
         self._taken_on: set[str] = set()  # the digests of blocks
 
     @classmethod
     def of(cls, method: Method, rows: Sequence[Example], context: FitContext) -> Self:
         """Checks the method against the pool, and loads no model."""
         settings = method._own_settings() if method.cached else None
-        pool = Pool(rows, method.options.pool_size, method.seed).withholding(context.withheld)
-        pipeline = cls(Assembly.of(method, pool, context), settings)
+        pool = Pool(rows, method.options.pool_size, method.seed)
+        exclusions = Exclusions(pool, method.options, context)
+        apart = exclusions.other if method._learns_in_this_run else None
+        parts = Assembly.of(method, unseen_by(context.withheld, pool, apart), context, apart)
+        pipeline = cls(parts, exclusions, settings)
+        if exclusions.other and method.learns_from_outputs:
+            _say_what_is_learnt(method, exclusions.other, len(parts.fits))
         notes.report_merged(context.task or method.name, pool)
         notes.warn_of_idle(method, pipeline._idle_options())
         return pipeline
@@ -67,8 +75,11 @@ class Pipeline:
 
     def learn(self) -> Self:
         if not self._learnt:
+            excluding = self._exclusions.learn()
+            for warning in excluding["warnings"]:
+                self.selector.warn(warning)
             found = self._ranking.learn()
-            self.selector.facts |= notes.joined(self.selector.facts, found)
+            self.selector.facts |= notes.joined(self.selector.facts, excluding, found)
             self._learnt = True
         return self
 
@@ -118,7 +129,8 @@ class Pipeline:
         if not todo:
             return Cost()
         methods = self.parts.methods()
-        rows = len(self.selector.pool) + len(todo) if any(method.uses_encoder for method in methods) else 0
+        encoders = any(method.uses_encoder for method in methods) + bool(self._exclusions.embedder)
+        rows = encoders * (len(self.selector.pool) + len(todo))
         return Cost(rows, sum(method._calls_to_learn() for method in methods) + self._ranking.lm_calls(todo, k))
 
     def rank(self, block: Sequence[Query], k: int) -> list[Selection]:
@@ -160,7 +172,7 @@ class Pipeline:
     def _stored(self) -> StoredSelections:
         """Selections are tied to the code that made them, so that no release or edit gets another's."""
         method, prompts = self.selector, self.selector.context.prompts
-        identity = [self._ranking.identity(), prompts and prompts.identity]
+        identity = [self._exclusions.identity(), self._ranking.identity(), prompts and prompts.identity]
         if self._settings is None:
             return StoredSelections(None)
         try:
@@ -193,7 +205,8 @@ class Pipeline:
                 reasons[name] = needed[1]
         if options.pool_size and options.pool_size > len(method.pool) and not options.rationales:
             reasons["pool_size"] = f"the pool has only {len(method.pool):,} distinct rows"
-        if options.twins == "keep" and method.context.holds_docs:
+        docs = method.context.withheld
+        if options.twins == "keep" and docs and all(getattr(doc, "never", ()) for doc in docs):
             reasons["twins"] = "the pool holds the evaluation docs, so no copy of a doc is ever shown"
         if len(self.parts.fits) == 1:
             learns = method._learns_in_this_run
@@ -201,3 +214,14 @@ class Pipeline:
                 "the pool is not the evaluation split" if learns else f"{method.name} learns nothing here"
             )
         return reasons | self.parts.fits[0]._idle_options()
+
+
+def _say_what_is_learnt(method: Method, groups: Groups, folds: int) -> None:
+    """`other=` keeps rows from a doc's prompt. A method that learns could still carry over what they hold."""
+    context, rows = method.context, f"rows that share a doc's {groups.field}"
+    if not method._learns_in_this_run or context.lessons or not context.withheld:
+        method.warn(f"{groups.asked} keeps {rows} out of its prompt, but {method.name} may have learnt from them.")
+    elif folds > 1:
+        log.info(f"{context.task}: {method.name} learns in {folds} folds, so that no fit learns from {rows}.")
+    elif hidden := len(method.pool.withheld):
+        log.info(f"{context.task}: {method.name} does not learn from {hidden:,} {rows} or question.")

@@ -51,11 +51,11 @@ class Pool:
     def __len__(self) -> int:
         return len(self.ids)
 
-    def withholding(self, docs: Iterable[str]) -> Self:
-        """This pool without the outputs of the rows that are, or are copies of, these evaluation docs."""
+    def withholding(self, docs: Iterable[str], rows: Iterable[int] = ()) -> Self:
+        """This pool without the outputs of the rows that are, or are copies of, these evaluation docs, or of `rows`."""
         pool = copy.copy(self)
         asked = [question for query in map(as_query, docs) for question in (query.question, *query.never)]
-        pool.withheld, pool.examples = self.rows_like(asked), self.shots
+        pool.withheld, pool.examples = {*self.rows_like(asked), *rows}, self.shots
         if pool.withheld:
             pool.examples = [
                 replace(example, output="") if row in pool.withheld else example

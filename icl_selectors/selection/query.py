@@ -1,6 +1,7 @@
 """A doc as a selector sees it: everything but its answer."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Self
 
 from icl_selectors.core.copies import Question
@@ -17,6 +18,7 @@ class Query(str):
     description: str  # what the prompt has before the shots
     shown: str  # and after them
     endings: tuple[Request, ...]  # for each choice, the text after the shots and the continuation to score
+    fields: Mapping[str, object] = MappingProxyType({})  # its values in those that `same=` and `other=` name
 
     def __new__(
         cls,
@@ -29,6 +31,7 @@ class Query(str):
         description: str = "",
         shown: str | None = None,
         endings: Sequence[Request] | None = None,
+        fields: Mapping[str, object] | None = None,
     ) -> Self:
         query = super().__new__(cls, text)
         query.choices = tuple(sorted(map(str, choices))) if choices else None
@@ -37,6 +40,7 @@ class Query(str):
         query.shown = str(text) if shown is None else shown
         plain = [(query.shown, f"\t{choice}") for choice in query.choices or ()]
         query.endings = tuple(plain if endings is None else endings)
+        query.fields = dict(fields or {})
         return query
 
     def identity(self) -> list[object]:

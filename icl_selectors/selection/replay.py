@@ -30,7 +30,7 @@ class Replay:
     @classmethod
     def of(cls, selector: Configured, saved: SavedShots, rows: Sequence[Example], context: FitContext) -> Self:
         selector._take_pool(Pool(rows, selector.options.pool_size, selector.seed), context)
-        selector.facts["replayed"] = saved.origin()
+        selector.facts["replayed"] = saved.origin
         notes.report_merged(context.task or selector.name, selector.pool)
         idle = [name for name in Options.model_fields if not Options.traits(name).replayed]
         notes.warn_of_idle(selector, dict.fromkeys(idle, "the saved shots are shown as they are"))

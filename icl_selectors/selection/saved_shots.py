@@ -6,9 +6,9 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from icl_selectors.core.record import Record
 from icl_selectors.errors import NoEffectError, SelectorError, brief
@@ -34,10 +34,24 @@ class SavedDoc(BaseModel):
     scores: list[float]
     inputs: list[str]
     outputs: list[str]
-    fixed: int = 0
+    fixed: int = Field(0, ge=0)
+    trimmed: int = Field(0, ge=0)  # shots that its model had no room for, and that were not saved
     rationales: list[str] | None = None
     doc: dict[str, Any] | None = None  # a run has the doc, and an export its digest
     doc_digest: str | None = None
+
+    @model_validator(mode="after")
+    def _whole(self) -> Self:
+        lists = (
+            self.ids,
+            self.scores,
+            self.inputs,
+            self.outputs,
+            self.ids if self.rationales is None else self.rationales,
+        )
+        if len(set(map(len, lists))) > 1 or self.fixed > len(self.ids):
+            raise SelectorError(f"the ids, scores, inputs and outputs of doc {self.doc_id} differ in number")
+        return self
 
 
 @dataclass
@@ -51,12 +65,8 @@ class SavedShots:
     pool_sources: dict[str, int]
     docs: list[SavedDoc]
     written: dict[str, Any] | None = None  # what is known of the model that wrote its rationales
-    given_options: dict[str, Any] | None = None
-
-    def origin(self) -> dict[str, Any]:
-        """The selector that first chose these shots, for the record."""
-        given = {} if self.given_options is None else {"given_options": self.given_options}
-        return {"selector": self.selector, "options": self.options, "seed": self.seed, **given}
+    origin: dict[str, Any] | None = None  # the selector that first chose them, for the record
+    prompt_settings: dict[str, Any] | None = None  # of a run; an export has no prompts
 
     @cached_property
     def by_id(self) -> dict[int, SavedDoc]:
@@ -95,6 +105,10 @@ def read_saved_shots(path: Path, task: str | None) -> SavedShots:
         return _from_run(results[0], task)
     except SelectorError:
         raise
+    except ValidationError as error:
+        problem = error.errors()[0]
+        cause = ": ".join([*map(str, problem["loc"]), problem["msg"].removeprefix("Value error, ")])
+        raise SelectorError(f"{path} is damaged: {cause}.") from None
     except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
         raise SelectorError(f"{path} is neither a whole run nor an export ({brief(error)}).") from error
 
@@ -126,19 +140,33 @@ def _from_run(path: Path, task: str | None) -> SavedShots:
         line["doc_id"]: SavedDoc(doc_id=line["doc_id"], doc=line["doc"], **line["fewshot"], **line["fewshot_details"])
         for line in _lines(samples[0])
     }
-    first = getattr(record, "replayed", None) or record.model_dump(include={"selector", "options", "given_options"})
+    own = record.model_dump(include={"selector", "options", "given_options"}) | {"seed": (record.seed or 0) % 2**63}
     return SavedShots(
         path,
-        first["selector"],
-        first["options"],
-        (record.seed or 0) % 2**63,
+        record.selector,
+        record.options,  # a replay's own, which may have changed the order or the labels
+        own["seed"],
         record.shots_requested,
         record.pool_digest,
         record.pool_sources,
         list(docs.values()),
         record.rationales,
-        first.get("given_options"),
+        getattr(record, "replayed", None) or own,
+        _prompt_settings(results),
     )
+
+
+def _prompt_settings(results: dict[str, Any]) -> dict[str, Any] | None:
+    if "chat_template" not in results:  # lm-eval's tracker writes these
+        return None
+    chat = results["chat_template"] is not None
+    return prompt_settings(chat, results["fewshot_as_multiturn"], results["system_instruction"])
+
+
+def prompt_settings(chat: bool, multiturn: bool | None, instruction: str | None) -> dict[str, Any]:
+    """Those of lm-eval's flags that shape a prompt around its shots."""
+    turns = {"fewshot_as_multiturn": bool(multiturn)} if chat else {}
+    return {"apply_chat_template": chat, **turns, "system_instruction": instruction or None}
 
 
 def _from_export(path: Path, lines: list[dict[str, Any]], task: str | None) -> SavedShots:
@@ -149,10 +177,30 @@ def _from_export(path: Path, lines: list[dict[str, Any]], task: str | None) -> S
             raise SelectorError(f"{path} has no shots for {task}. It has: {', '.join(sources)}.")
         lines = [line for line in lines if line["source"] == task]
     first, docs = lines[0], [SavedDoc.model_validate(line) for line in lines]
+    _refuse_two_exports(path, lines)
+    origin = _ExportHeader.model_validate(first).model_dump()
     shots = max(len(doc.ids) for doc in docs)
     pool = first.get("pool_digest"), first.get("pool_sources", {})
     written = {"written_by": {"model": first["options"].get("rationales")}} if "rationales" in first else None
-    return SavedShots(path, first["selector"], first["options"], first["seed"], shots, *pool, docs, written)
+    return SavedShots(path, origin["selector"], origin["options"], origin["seed"], shots, *pool, docs, written, origin)
+
+
+class _ExportHeader(BaseModel):
+    selector: str
+    options: dict[str, Any]
+    seed: int = Field(ge=0)
+
+
+def _refuse_two_exports(path: Path, lines: list[dict[str, Any]]) -> None:
+    """Parts of one export may be joined, even where they overlap."""
+    by_doc: dict[object, list[int]] = {}
+    for line in lines:
+        differing = [key for key in (*_ExportHeader.model_fields, "pool_digest") if line.get(key) != lines[0].get(key)]
+        if differing or by_doc.setdefault((line["doc_id"], line["query"]), line["ids"]) != line["ids"]:
+            raise SelectorError(
+                f"{path} holds two exports of {line['source']}, which differ in their {[*differing, 'shots'][0]}. "
+                "Keep each in a file of its own."
+            )
 
 
 def _json(path: Path) -> dict[str, Any]:

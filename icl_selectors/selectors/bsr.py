@@ -4,6 +4,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from icl_selectors.encoding.banned import of_any_label, split
 from icl_selectors.encoding.lexical import BM25Index, top_rows
 from icl_selectors.encoding.search import nearest
 from icl_selectors.errors import SelectorError
@@ -42,7 +43,10 @@ class BSRSelector(DenseSelector[BSROptions]):
         dense = nearest(self.vectors, self.encoder.encode(queries, [self._layer]), size, banned)
         selections = []
         for query, own, near, skip in zip(queries, tokens, dense, banned, strict=True):
-            shortlist = {*near.ids, *top_rows(self._words.scores(query), size).tolist()}
+            by_words, (excluded, _) = self._words.scores(query), split(of_any_label(skip))
+            if excluded is not None:
+                by_words[excluded] = -1
+            shortlist = {*near.ids, *top_rows(by_words, size).tolist()}
             rows = sorted(row for row in shortlist if row not in skip)
             matches = best_matches(own, self._tokens.take(rows))
             recall = matches.mean(1)

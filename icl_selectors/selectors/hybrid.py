@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from pydantic import Field
 
-from icl_selectors.encoding.banned import split
+from icl_selectors.encoding.banned import of_any_label
 from icl_selectors.encoding.lexical import BM25Index
 from icl_selectors.examples import Selection
 from icl_selectors.selection.query import Query
@@ -31,7 +31,7 @@ class HybridSelector(KNNSelector[HybridOptions]):
 
     def _rank(self, queries: list[Query], k: int, banned: Banned) -> list[Selection]:
         # Under balance, ranks are still those among all labels. Or else each label's best row would score the same.
-        own_bans, size = [split(skip)[1] for skip in banned], self.options.shortlist
+        own_bans, size = list(map(of_any_label, banned)), self.options.shortlist
         fused = []
         for query, near, own, skip in zip(
             queries, super()._rank(queries, size, own_bans), own_bans, banned, strict=True

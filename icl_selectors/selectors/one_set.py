@@ -3,7 +3,7 @@
 import abc
 from collections.abc import Collection
 
-from icl_selectors.encoding.banned import OtherRows, split
+from icl_selectors.encoding.banned import OtherLabels, OtherRows, mask_key, split
 from icl_selectors.examples import Selection
 from icl_selectors.selection.query import Query
 from icl_selectors.selectors.base import Banned
@@ -20,16 +20,19 @@ class OneSetSelector(KNNSelector[EmbedderOptionsT]):
 
     def _rank(self, queries: list[Query], k: int, banned: Banned) -> list[Selection]:
         """The set is chosen again only for a query that must not get one of its rows."""
-        sets: dict[tuple[int, frozenset[int]], Selection] = {}
+        sets: dict[tuple[bytes, frozenset[int]], Selection] = {}
 
-        def without(skip: Collection[int], barred: frozenset[int]) -> Selection:
-            mask, own = split(skip)
-            if (key := (id(mask), barred)) not in sets:
-                sets[key] = self._choose(k, barred if mask is None else OtherRows(mask, barred))
-            hit = {row for row in sets[key].ids if row in own}
-            return without(skip, barred | hit) if hit else sets[key]
+        def without(skip: Collection[int]) -> Selection:
+            mask, barred = skip.mask if isinstance(skip, OtherLabels) else None, frozenset[int]()
+            whole, own = split(skip)
+            while True:
+                if (key := (mask_key(mask), barred)) not in sets:
+                    sets[key] = self._choose(k, barred if mask is None else OtherRows(mask, barred))
+                if not any(row in skip for row in sets[key].ids):
+                    return sets[key]
+                mask, barred = whole, barred | {row for row in sets[key].ids if row in own}
 
-        return [without(skip, frozenset()) for skip in banned]
+        return list(map(without, banned))
 
     @abc.abstractmethod
     def _choose(self, k: int, banned: Collection[int]) -> Selection:

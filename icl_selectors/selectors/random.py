@@ -1,23 +1,54 @@
 """The baseline."""
 
-from icl_selectors.encoding.banned import split
+from collections.abc import Collection
+from itertools import islice
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+
+from icl_selectors.encoding.banned import as_mask
 from icl_selectors.examples import Selection
+from icl_selectors.selection.exclusions import narrowing
 from icl_selectors.selection.options import Options
 from icl_selectors.selection.query import Query
 from icl_selectors.selectors.base import Banned, BaseSelector
 
 
-class RandomSelector(BaseSelector[Options]):
+class RandomOptions(Options):
+    draw: Literal["shuffle", "stream"] | None = Field(
+        None,
+        description="stream gives other shots than shuffle, and is far quicker under balance=true on a large pool; "
+        "default: stream with same=, other= or max_similarity=, and otherwise shuffle",
+    )
+
+
+class RandomSelector(BaseSelector[RandomOptions]):
     """A seeded draw for each query."""
 
     name = "random"
     learns_from_outputs = False
 
+    @property
+    def _streams(self) -> bool:
+        asked = getattr(self.options, "draw", None)  # a subclass may have options of its own
+        return asked == "stream" if asked else bool(narrowing(self.options))
+
     def _rank(self, queries: list[Query], k: int, banned: Banned) -> list[Selection]:
-        selections = []
-        for query, skip in zip(queries, banned, strict=True):
-            rows = self.generator(query).choice(len(self.pool), min(len(self.pool), k + len(skip)), replace=False)
-            mask, own = split(skip)
-            rows = rows if mask is None else rows[~mask[rows]][: k + len(own)]
-            selections.append(Selection(rows.tolist(), [0.0] * len(rows)).without(own, k))
-        return selections
+        draw = self._streamed if self._streams else self._shuffled
+        drawn = [draw(self.generator(query), k, skip) for query, skip in zip(queries, banned, strict=True)]
+        return [Selection(rows, [0.0] * len(rows)) for rows in drawn]
+
+    def _shuffled(self, random: np.random.Generator, k: int, banned: Collection[int]) -> list[int]:
+        """It draws as many rows as are banned, so it takes that long, and any ban moves the whole draw."""
+        rows = random.choice(len(self.pool), min(len(self.pool), k + len(banned)), replace=False)
+        return list(islice((row for row in map(int, rows) if row not in banned), k))
+
+    def _streamed(self, random: np.random.Generator, k: int, banned: Collection[int]) -> list[int]:
+        """The first rows of an endless draw that are not banned. Banning any other row changes nothing."""
+        closed, found, size = as_mask(banned, len(self.pool)), dict[int, None](), 64
+        k = min(k, len(closed) - int(np.count_nonzero(closed)))
+        while len(found) < k:
+            rows, size = random.integers(len(closed), size=size), min(2 * size, 2**16)
+            found |= dict.fromkeys(rows[~closed[rows]].tolist())
+        return list(found)[:k]

@@ -112,3 +112,56 @@ def test_a_run_of_lm_evals_own_sampler_is_repeated(saved, evaluate, task, tmp_pa
     first = saved(task(fewshot_config={"sampler": "first_n"}), "default", num_fewshot=4, fewshot_random_seed=7)
     again = evaluate(task(fewshot_config={"sampler": "first_n"}), "replay", {"shots": str(tmp_path / "run")})
     assert prompts(again) == first and again["n-shot"] == {"mine": 4}
+
+
+def test_a_replay_of_a_replay_keeps_the_order_that_it_changed(saved, evaluate, task, tmp_path):
+    saved(task(), "bm25", "other=text", num_fewshot=4)
+    first = (tmp_path / "run").rename(tmp_path / "first")
+    shown = saved(task(), "replay", {"shots": str(first), "order": "descending"})
+    again = evaluate(task(), "replay", {"shots": str(tmp_path / "run")})
+    fewer = evaluate(task(), "replay", {"shots": str(tmp_path / "run")}, num_fewshot=2)
+    assert prompts(again) == shown
+    assert prompts(fewer) == prompts(evaluate(task(), "bm25", "order=descending", num_fewshot=2))
+    assert fewer["fewshot_sampler"]["mine"]["replayed"]["given_options"] == {"other": "text"}
+
+
+def test_lost_shots_and_other_chat_settings_are_said(saved, evaluate, task, tmp_path):
+    saved(task(), "bm25", "max_tokens=60", num_fewshot=8, system_instruction="Be brief.")
+    record = evaluate(task(), "replay", {"shots": str(tmp_path / "run")})["fewshot_sampler"]["mine"]
+    assert (record["docs_trimmed"], record["docs_short_of_shots"]) == (10, 0)
+    lost, instruction = record["warnings"]
+    assert "10 of 10 docs lost shots in the saved run" in lost and "system_instruction='Be brief.'" in instruction
+    one = evaluate(task(), "replay", {"shots": str(tmp_path / "run")}, num_fewshot=1, system_instruction="Be brief.")
+    assert not one["fewshot_sampler"]["mine"].get("warnings") and not one["fewshot_sampler"]["mine"]["docs_trimmed"]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"selector": "bm25"}, "two exports of icl_demo, which differ in their selector"),
+        ({"ids": [0, 1]}, "two exports of icl_demo, which differ in their shots"),
+        ({"scores": [0.0]}, "is damaged: the ids, scores"),
+        ({"fixed": -1}, "is damaged: fixed"),
+    ],
+)
+def test_a_mixed_or_damaged_export_is_refused(evaluate, tmp_path, change, message):
+    file = tmp_path / "shots.jsonl"
+    main(f"pick --task icl_demo --sampler random --limit 1 -k 2 --export {file}".split())
+    file.write_text(file.read_text() + json.dumps(json.loads(file.read_text()) | change))
+    with pytest.raises(SelectorError, match=message):
+        evaluate("icl_demo", "replay", {"shots": str(file)}, limit=1)
+
+
+def test_a_cell_is_not_reused_when_its_rows_get_other_numbers(task):
+    from lm_eval.tasks import TaskManager
+
+    from icl_selectors.harness.run.fingerprint import plan_fingerprint
+    from icl_selectors.harness.run.plan import plan_run
+
+    def selection(train):
+        manager = TaskManager(include_defaults=False)
+        plan = plan_run(tasks=[task(train, DOCS)], task_manager=manager, fewshot_sampler="bm25", num_fewshot=1)
+        assert plan_fingerprint(plan)
+        return plan.selected["mine"].fingerprint()
+
+    assert selection([*POOL, ("no answer", "")]) != selection([("no answer", ""), *POOL])

@@ -31,6 +31,9 @@ class Binding:
         # Here the continuation is the gold answer, whose length should not decide how many shots a doc gets.
         scores_gold = self._rows.task.OUTPUT_TYPE == "loglikelihood"
         self._longest_answer = self._rows.pool.longest_answer if scores_gold else None
+        self._doubts = selection.doubts_about(settings)
+        for doubt in self._doubts:
+            log.warning(f"{selection.name}: {doubt}")
         if (asked := selection.options.max_tokens) and asked != self._budget.limit:
             log.warning(
                 f"{selection.name}: the option max_tokens has no effect, because the model takes only "
@@ -69,7 +72,8 @@ class Binding:
         by_doc = records.of_docs(selection, places, self._fits)
         for sample in samples:
             sample.update(records.under_filter(selection, sample["doc_id"], by_doc[sample["doc_id"]], sample["filter"]))
-        return records.of_task(selection, list(by_doc.values()), samples, self._budget)
+        record = records.of_task(selection, list(by_doc.values()), samples, self._budget)
+        return record.model_copy(update={"warnings": [*record.warnings, *self._doubts]}) if self._doubts else record
 
     def _places(self, position: int, kept: Sequence[int]) -> list[int]:
         """In prompt order. That depends on the kept shots alone, so a replay can tell their ranking from it."""

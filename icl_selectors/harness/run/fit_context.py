@@ -34,6 +34,7 @@ def fit_context(tasks: Sequence[TaskRows], scorer: Scorer | None) -> FitContext:
         untemplated=lambda question: untemplated().get(question),
         holds_docs=first.shared or _is_mostly_docs(tasks),
         instruction=_instruction(first.task),
+        fields={field: [entry.doc.get(field) for entry in first.pool.entries] for field in first.fields},
     )
 
 

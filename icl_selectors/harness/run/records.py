@@ -54,7 +54,7 @@ def _of_doc(
             "twins": rows.twins(position),
             "near_copy": rows.has_near_copy(position, shown.ids),
             "answer_in_shots": free.give_away(golds, map(output, shown.ids)) if free else None,
-            "trimmed": len(ranked.ids) - len(places),
+            "trimmed": len(ranked.ids) - len(places) + selection.lost.get(position, 0),
             "passed_over": fit.passed_over,
             "question_fits": fit.question_fits,
             "vote": vote,
@@ -102,7 +102,8 @@ def of_task(
     record.update(copying_fields(samples))
     if selection.relabelling.symbols:
         record.update({"symbols": selection.relabelling.symbols})
-    _warn_of_trimming(selection.name, record, details)
+    if record.docs_trimmed > len(selection.lost) or record.docs_too_long:  # a replay has told of those
+        _warn_of_trimming(selection.name, record, details)
     _warn_of_contamination(selection.name, record, len(details))
     _log_copying(selection.name, record)
     return record

@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any
 
-from icl_selectors.errors import SelectorError, log
+from icl_selectors.errors import SelectorError
 from icl_selectors.examples import Selection
 from icl_selectors.harness.run.configuring import Setup
 from icl_selectors.harness.run.task_selection import TaskSelection
@@ -13,6 +13,7 @@ from icl_selectors.selection.context import FitContext
 from icl_selectors.selection.options import Options
 from icl_selectors.selection.query import Query
 from icl_selectors.selection.replay import Replay
+from icl_selectors.selection.saved_shots import prompt_settings
 from icl_selectors.selectors.front import Front
 from icl_selectors.selectors.registry import Sampler, make_selector, selector_class
 from icl_selectors.selectors.replay import ReplaySelector
@@ -34,6 +35,27 @@ class ReplayedTask(TaskSelection):
         source = _CheckedReplay.of(self.selector, self._saved, self.rows.pool.examples, context)
         source.rows = self.rows
         return source
+
+    def select(self, positions: Sequence[int], shots: int) -> None:
+        saved = ((position, self._saved.by_id.get(position)) for position in positions)
+        lacking = {position: min(doc.trimmed, shots - len(doc.ids)) for position, doc in saved if doc}
+        self.lost = {position: count for position, count in lacking.items() if count > 0}
+        if self.lost:
+            self.selector.warn(
+                f"{len(self.lost):,} of {len(positions):,} docs lost shots in the saved run, whose model had no room "
+                "for them. They lack them here too."
+            )
+        super().select(positions, shots)
+
+    def doubts_about(self, settings: Mapping[str, Any]) -> list[str]:
+        now = prompt_settings(
+            settings["apply_chat_template"], settings["fewshot_as_multiturn"], settings["system_instruction"]
+        )
+        return [
+            f"the saved run had {name}={before!r:.80}, and this one has {now[name]!r:.80}, so its prompts differ."
+            for name, before in (self._saved.prompt_settings or {}).items()
+            if now.get(name, before) != before
+        ]
 
     def _configured(self, setup: Setup) -> Front[Any]:
         """The saved shots are read before the task, whose pool they name."""
@@ -82,9 +104,6 @@ class _CheckedReplay(Replay):
             raise saved.differs(
                 f"the pool ({', '.join(sizes)}) differs in a row that is no shot, or in the shots' template"
             )
-        copies = {position: set(pool.copies.of(rows.questions[position])) for position in ranked}
-        if shown := sum(not copies[position].isdisjoint(one.ids) for position, one in ranked.items()):
-            log.warning(f"{rows.task.config.task}: the saved shots show {shown:,} docs a copy of their own question.")
         return ranked
 
 

@@ -20,6 +20,7 @@ from icl_selectors.harness.tasks.shots import Shot
 from icl_selectors.harness.tasks.splits import other_splits
 from icl_selectors.harness.tasks.task_rows import TaskRows
 from icl_selectors.selection.context import FitContext
+from icl_selectors.selection.exclusions import narrowing
 from icl_selectors.selection.labels import Relabelling
 from icl_selectors.selection.protocols import ShotSource
 from icl_selectors.selectors.front import Front
@@ -55,6 +56,7 @@ class TaskSelection:
         self.options = self.selector.options
         self.relabelling = Relabelling(self.options.labels, rows.pool.labels or (), self.seed)
         self.ranked: dict[int, Selection] = {}
+        self.lost: dict[int, int] = {}  # by doc, shots that were trimmed before they came to be ranked
         self.record = Record(
             status="selected",
             selector=selector.name,
@@ -119,8 +121,13 @@ class TaskSelection:
         """Changes whenever one of its prompts, or what is recorded of it, could."""
         rows, options = self.rows, self.options
         docs = [(rows.docs[position], ranked.ids, ranked.fixed) for position, ranked in self.ranked.items()]
-        showing = {name: value for name, value in options if options.traits(name).step == "showing"}
-        return cache.digest(showing, self.seed, rows.pool.identity, docs, self.record.rationales)
+        showing = options.of_step("showing")
+        numbering = [rows.pool.digest, list(rows.pool.sizes.values())]
+        return cache.digest(showing, self.seed, rows.pool.identity, numbering, docs, self.lost, self.record.rationales)
+
+    def doubts_about(self, settings: Mapping[str, Any]) -> list[str]:
+        """What to warn of under these prompt settings of lm-eval's."""
+        return []
 
     def drop_selector(self) -> None:
         """Let go of its vectors, which may be on the GPU."""
@@ -134,8 +141,14 @@ class TaskSelection:
 
     def _warn_of_small_pool(self, shots: int) -> None:
         size, problems = self.record.pool_size, []
-        if (fewest := min((len(ranked.ids) for ranked in self.ranked.values()), default=shots)) < shots:
-            problems.append(f", too few for {shots} shots. Some docs get only {fewest}")
+        counts = [len(ranked.ids) + self.lost.get(position, 0) for position, ranked in self.ranked.items()]
+        self.record.docs_short_of_shots = short = sum(count < shots for count in counts)
+        if short:
+            rules = " and ".join(f"{name}={value}" for name, value in narrowing(self.options).items())
+            problems.append(
+                f", too few for {shots} shots{rules and f' under {rules}'}. Some docs get only {min(counts)}: "
+                f"{short:,} of {len(counts):,} are short"
+            )
         if size - self.rows.shared <= shots:
             splits = ", ".join(f"{name} ({rows:,} rows)" for name, rows in other_splits(self.rows.task).items())
             others = f"The task's other splits are {splits}: name one" if splits else "Name a larger one"

@@ -1,6 +1,6 @@
-"""Refuses a `query=` template that would let a doc's answer choose its shots."""
+"""Refuses a `query=` template, or a field in `same=` or `other=`, that would let a doc's answer choose its shots."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -17,6 +17,8 @@ from icl_selectors.harness.tasks.queries import answers, beyond_text, fill, gold
 from icl_selectors.harness.tasks.questions import QuestionReader
 
 FEWEST_ROWS = 8  # below this, a pattern among the gold answers may well be chance
+MOST_GROUPED = 5000  # docs, and as many pool rows, that show how a field goes with the answers
+MOST_LABELS = 100  # with more answers than this, rows that share one are paraphrases, which `other=` is there for
 
 
 def check_query(task: Task, pool: Sequence[Doc], docs: Sequence[Doc], query: str, reader: QuestionReader) -> None:
@@ -26,7 +28,40 @@ def check_query(task: Task, pool: Sequence[Doc], docs: Sequence[Doc], query: str
         raise SelectorError(f"query={query!r} is not a Jinja template: {error.message}.") from error
     if not used:
         raise UnsuitableTaskError(f"query={query!r} uses no field. The task's fields are: {', '.join(docs[0])}.")
-    labelled = []
+    unshown = _refuse_answers(task, pool, docs, "query", query, reader)
+    _warn_of_hidden(task, docs, "query", query, unshown)
+
+
+def check_field(
+    task: Task, pool: Sequence[Doc], docs: Sequence[Doc], option: str, field: str, reader: QuestionReader
+) -> None:
+    """For `same=` and `other=`. The latter takes few rows away, so what it could hint at needs no warning."""
+    if field not in docs[0]:
+        raise UnsuitableTaskError(f"{option}={field} names no field of its docs. They have: {', '.join(docs[0])}.")
+    unshown = _refuse_answers(task, pool, docs, option, field, reader)
+    if unshown and _decides_gold(task, field, [*docs[:MOST_GROUPED], *pool[:MOST_GROUPED]]):
+        raise _leak(task, option, field, unshown)
+    _warn_of_hidden(task, docs, option, field, unshown if option == "same" else set())
+
+
+def _decides_gold(task: Task, field: str, rows: Sequence[Doc]) -> bool:
+    """As a fine class decides the coarse one: rows that share its value nearly always share one of a few answers."""
+    groups: dict[str, Counter[str]] = defaultdict(Counter)
+    for row in {repr(row): row for row in rows if row.get(field) is not None}.values():
+        with suppress(Exception):  # a row with no readable answer has none to give away
+            groups[repr(row[field])][repr(gold(task, row))] += 1
+    golds = Counter(right for group in groups.values() for right in group.elements())
+    others = golds.total() - len(groups)  # rows that are not the first of their group
+    agreeing = sum(max(group.values(), default=1) - 1 for group in groups.values())
+    chance = max(golds.values(), default=0) / max(1, golds.total())
+    return others >= 2 * FEWEST_ROWS and len(golds) <= MOST_LABELS and 1 - agreeing / others < (1 - chance) / 10
+
+
+def _refuse_answers(
+    task: Task, pool: Sequence[Doc], docs: Sequence[Doc], option: str, query: str, reader: QuestionReader
+) -> set[str]:
+    """Gives the fields that it reads and the question does not."""
+    used, labelled = fields_read(query, docs[0]), []
     for doc in {repr(row): row for row in [*probes(docs), *probes(pool)] if used <= row.keys()}.values():
         with suppress(Exception):  # a row with no readable answer has none to give away
             labelled.append((doc, gold(task, doc)))
@@ -40,13 +75,21 @@ def check_query(task: Task, pool: Sequence[Doc], docs: Sequence[Doc], query: str
         or (used if _spells_gold(task, query, labelled) else set())
     )
     if leaked:
-        raise UnsuitableTaskError(
-            f"query={query!r} reads {', '.join(sorted(leaked))}, which holds the answer of {task.config.task}. "
-            "Shots chosen by it would leak that answer."
-        )
+        raise _leak(task, option, query, leaked)
+    return unshown
+
+
+def _leak(task: Task, option: str, query: str, fields: set[str]) -> UnsuitableTaskError:
+    return UnsuitableTaskError(
+        f"{option}={query!r} reads {', '.join(sorted(fields))}, which holds the answer of {task.config.task}. "
+        "Shots chosen by it would leak that answer."
+    )
+
+
+def _warn_of_hidden(task: Task, docs: Sequence[Doc], option: str, query: str, unshown: set[str]) -> None:
     if hidden := sorted(field for field in unshown if _is_hidden(task, field, docs)):
         log.warning(
-            f"{task.config.task}: query={query!r} reads {', '.join(hidden)}, which the model is not shown. "
+            f"{task.config.task}: {option}={query!r} reads {', '.join(hidden)}, which the model is not shown. "
             "If that tells anything about the answer, the shots leak it."
         )
 

@@ -13,10 +13,12 @@ from icl_selectors.errors import NoEffectError, SelectorError, UnsuitableTaskErr
 from icl_selectors.harness.patching import compat
 from icl_selectors.harness.protocols import Doc, Task
 from icl_selectors.harness.tasks import rendering
+from icl_selectors.harness.tasks.leaks import check_field
 from icl_selectors.harness.tasks.library import Library, check_kind
 from icl_selectors.harness.tasks.own_rows import own_rows
 from icl_selectors.harness.tasks.queries import QueryWriter, answers, doc_text
 from icl_selectors.harness.tasks.questions import QuestionReader, frame, inputs_without_template, without_templates
+from icl_selectors.selection.exclusions import fields_named
 from icl_selectors.selection.last_check import LastCheck, Shown, Texts
 from icl_selectors.selection.options import Options
 from icl_selectors.selection.pool import checked_text
@@ -59,6 +61,9 @@ class TaskRows:
             del self.untemplated
         named = options.pool is not None
         self._in_own_split, self.shared, own = own_rows(task, self.reader, self.docs, self.questions, pool, named)
+        self.fields = list(fields_named(options).values())
+        for option, field in fields_named(options).items():
+            check_field(task, [entry.doc for entry in pool.entries], self.docs, option, field, self.reader)
         self.queries = [
             self._query(number, checked_text(query, f"Doc {number}"), text, own[number])
             for number, (query, text) in enumerate(zip(compared, texts, strict=True))
@@ -82,6 +87,7 @@ class TaskRows:
             description=frame(task, doc, task.config.description),
             shown=shown,
             endings=endings,
+            fields={field: doc.get(field) for field in self.fields},
         )
 
     def answers(self, position: int) -> list[str]:
