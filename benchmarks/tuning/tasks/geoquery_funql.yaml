@@ -1,0 +1,2 @@
+include: ../../results/tasks/geoquery_funql.yaml
+task: geoquery_funql

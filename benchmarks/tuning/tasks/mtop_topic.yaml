@@ -1,0 +1,2 @@
+include: ../../protocol/tasks/mtop_topic.yaml
+task: mtop_topic
