@@ -73,10 +73,15 @@ class TrainedSelector(DenseSelector[TrainedOptionsT]):
     def _learns_in_this_run(self) -> bool:
         return not self.options.checkpoint
 
+    @property
+    def is_trained(self) -> bool:
+        """Whether `trained` has nothing left to do."""
+        return (
+            bool(self._checkpoint) or cache.find("checkpoints", self._fit_keys(self.method, self.settings)[0]).exists()
+        )
+
     def _calls_to_learn(self) -> int:
-        if self._checkpoint or cache.find("checkpoints", self._fit_keys(self.method, self.settings)[0]).exists():
-            return 0
-        return self._calls_to_train()
+        return 0 if self.is_trained else self._calls_to_train()
 
     def _calls_to_train(self) -> int:
         return 0

@@ -82,25 +82,27 @@ def _open_together(
     return first
 
 
-def fit_on_task(
-    *, task: str, sampler: str, options: Mapping[str, Any], seed: int, scorer: Scorer | None, task_manager: TaskManager
-) -> Path:
-    """The folder in the cache of the selector trained on this task. A run with the flag shares it.
-
-    For a selector that learns across tasks, `task` may be a group, a tag, or several names with commas between them.
-    """
+def attach_for_training(
+    task: str, sampler: str, options: Mapping[str, Any], seed: int, scorer: Scorer | None, manager: TaskManager
+) -> Pipeline:
+    """For a selector that learns across tasks, `task` may be a group, a tag, or several names with commas."""
     if not isinstance(blank := make_selector(sampler, **options), TrainedSelector):
         raise SelectorError(f"{sampler} trains nothing, so there is nothing to save. Fit ttf, epr, ceil or udr.")
     names = task_names(task)
     if blank.learns_across_tasks:
-        source = _open_together(names, sampler, options, seed, scorer, task_manager).source
-    elif len(names) > 1:
+        return cast(Pipeline, _open_together(names, sampler, options, seed, scorer, manager).source)
+    if len(names) > 1:
         raise SelectorError(f"{sampler} learns from one task. Name one, or fit udr, which learns from several.")
-    else:
-        source = open_task(task, sampler, options, seed, scorer, task_manager).source
-    selector = cast(TrainedSelector[Any], cast(Pipeline, source).only_fit())
+    return cast(Pipeline, open_task(task, sampler, options, seed, scorer, manager).source)
+
+
+def fit_on_task(
+    *, task: str, sampler: str, options: Mapping[str, Any], seed: int, scorer: Scorer | None, task_manager: TaskManager
+) -> Path:
+    """The folder in the cache of the selector trained on this task. A run with the flag shares it."""
+    source = attach_for_training(task, sampler, options, seed, scorer, task_manager)
     try:
-        return selector.trained().folder
+        return cast(TrainedSelector[Any], source.only_fit()).trained().folder
     finally:
         forward.unload()
 

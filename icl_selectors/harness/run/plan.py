@@ -17,7 +17,7 @@ from icl_selectors.errors import SelectorError
 from icl_selectors.harness.models.chat_only import refuse_scored_tasks
 from icl_selectors.harness.patching import compat, patches
 from icl_selectors.harness.protocols import TaskManager
-from icl_selectors.harness.run.selecting import RunSettings, Samples, select_for
+from icl_selectors.harness.run.selecting import RunSettings, Samples, Visitor, select_for
 from icl_selectors.harness.run.stock_task import StockTask
 from icl_selectors.harness.run.task_selection import TaskSelection
 from icl_selectors.harness.tasks.sources import Sources
@@ -61,6 +61,7 @@ def plan_run(
     random_seed: int | None = DEFAULT_RANDOM_SEED,
     numpy_random_seed: int | None = DEFAULT_OTHER_SEED,
     torch_random_seed: int | None = DEFAULT_OTHER_SEED,
+    dry_run: Visitor | None = None,
 ) -> Plan:
     """Load the tasks and rank their shots. The arguments are those of `simple_evaluate`."""
     patches.apply_all()
@@ -73,7 +74,7 @@ def plan_run(
     loaded = load_tasks(task_manager, tasks, **seeds)
     refuse_scored_tasks(backends, loaded["tasks"])
     samples = in_order(samples)
-    request = RunSettings(fewshot_sampler, options, scorer, num_fewshot, limit, samples, fewshot_random_seed)
+    request = RunSettings(fewshot_sampler, options, scorer, num_fewshot, limit, samples, fewshot_random_seed, dry_run)
     plan = Plan(loaded, *select_for(loaded["tasks"], request, Sources(task_manager, loaded)))
     records = [one.record for one in plan.selected.values()] + [one.record for one in plan.stock.values()]
     if fewshot_sampler is not None and records:

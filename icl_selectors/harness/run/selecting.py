@@ -3,7 +3,7 @@
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -26,6 +26,7 @@ from icl_selectors.selection.rehearsal import rehearsal
 from icl_selectors.selectors.registry import Sampler, selector_class, stock_name
 
 Samples = Mapping[str, Sequence[int]]
+Visitor = Callable[[TaskSelection, Sequence[int], int], None]  # of a task, its docs' positions and its number of shots
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class RunSettings:
     limit: float | None
     samples: Samples | None
     seed: int | None
+    dry_run: Visitor | None = None  # is given each task in place of ranking its shots
 
 
 def select_for(
@@ -53,8 +55,11 @@ def select_for(
     try:
         run.read(Library(sources))
         run.attach()
-        run.rehearse()
-        run.rank()
+        if request.dry_run:
+            run.visit(request.dry_run)
+        else:
+            run.rehearse()
+            run.rank()
     finally:
         if encoders := sys.modules.get("icl_selectors.encoding.forward"):
             encoders.unload()
@@ -102,6 +107,10 @@ class _Selecting:
             self._stop_at_a_refusal()
         for kept in self.stock.values():
             kept.warn()
+
+    def visit(self, visitor: Visitor) -> None:
+        for name, selection in self.selected.items():
+            visitor(selection, *self._work[name])
 
     def rehearse(self) -> None:
         """An engine scores for all the tasks in one start. They share its time by their numbers of docs."""
