@@ -41,7 +41,7 @@ class HFICL(HFLM):
         super().__init__(pretrained, *args, **kwargs)
         encourage_memory_reuse()
         self._announced: set[str] = set()
-        self._ladder: Ladder | None = None
+        self._ladders: dict[bool, Ladder] = {}  # by whether they are for generation
         self._chunks: Iterator[EncodedPairs] = iter(())
         self._encoded: EncodedPairs = {}
         if hasattr(self, "accelerator"):  # `hf` has one whenever it has peers, but heeds it only with several GPUs
@@ -121,7 +121,7 @@ class HFICL(HFLM):
         room = self.max_length - max_new
         prompts = [self._encode_prompt(request.args[0]) for request in requests]
         fitted = [GenerationRequest(prompt[-room:], max_new, rule) for prompt in prompts]
-        if not (way := self._way_for(max(map(len, fitted)))):
+        if not (way := self._way_for(max(map(len, fitted)), generating=True)):
             return super().generate_until(requests, disable_tqdm=disable_tqdm)
         self._warn_of_truncation(sum(len(prompt) > room for prompt in prompts), room)
 
@@ -153,17 +153,18 @@ class HFICL(HFLM):
         model_bytes = sum(weight.nbytes for weight in self.model.parameters())
         return Limits.for_device(input_device(self.model), int(self.max_batch_size or 64), model_bytes)
 
-    def _way_for(self, longest: int) -> Way | None:
+    def _way_for(self, longest: int, *, generating: bool = False) -> Way | None:
         """How requests of up to `longest` tokens are run. None is the stock path."""
         if self._takes_stock_path(_why_stock_model(self)):
             return None
         if longest > (steady := steady_length(self.model)):
             self._takes_stock_path(f"beyond {steady} tokens, this model's rotary embeddings depend on the batch")
             return None
-        if self._ladder is None or self._ladder.model is not self.model:
-            self._ladder = Ladder(self.model)
-        way = self._ladder.way_for(longest, self.max_length, self._limits())
-        reasons = "; ".join(self._ladder.refusals)
+        ladder = self._ladders.get(generating)
+        if ladder is None or ladder.model is not self.model:
+            ladder = self._ladders[generating] = Ladder(self.model, generating=generating)
+        way = ladder.way_for(longest, self.max_length, self._limits())
+        reasons = "; ".join(ladder.refusals)
         if way is None:
             self._takes_stock_path(reasons)
         elif reasons:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import gelu, rms_norm
 
-from icl_selectors.inference.attention import AttentionRule
+from icl_selectors.inference.attention_kernels import AttentionRule
 from icl_selectors.inference.lanes import Reach
 from icl_selectors.inference.products import linear
 

@@ -1,4 +1,7 @@
-"""Divides the attention of a pass into calls of a fused kernel, each with its mask."""
+"""Divides the attention of a pass into calls of a kernel.
+
+Masks cover the lanes, which the limits of a pass keep short, and a window's edge. The prefix needs none.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -16,7 +19,17 @@ from icl_selectors.inference.transfer import on_device
 EXACT_BLOCK = 64
 PADDED_BLOCK = 1024
 FEW_QUERIES = 32  # decoding steps are padded among themselves, never to the length of a prompt
-MASK_ALIGNMENT = 16  # CUDA's kernel copies a mask whose rows start elsewhere
+LEAST_CAUSAL = 1200  # on fewer queries, a CPU's causal kernel is slower than masked blocks
+MASK_ALIGNMENT = 16  # CUDA's kernel refuses a mask whose rows start elsewhere
+
+Asked = Sequence[tuple[Lane, np.ndarray]]  # each lane, and the places in it of the queries
+
+
+@dataclass(frozen=True)
+class PrefixCall:
+    rows: slice | Tensor
+    keys: slice
+    mask: Tensor | None = None
 
 
 @dataclass(frozen=True)
@@ -43,7 +56,8 @@ class Call:
 def _wide(rows: Tensor) -> Tensor:
     """The same bytes as a matrix of wide numbers, because a GPU gathers and scatters one number at a time."""
     rows = rows.flatten(1).contiguous()
-    return rows.view(torch.complex128) if rows[0].nbytes % 16 == 0 == rows.data_ptr() % 16 else rows
+    fits = rows.device.type in ("cpu", "cuda") and rows[0].nbytes % 16 == 0 == rows.data_ptr() % 16
+    return rows.view(torch.complex128) if fits else rows
 
 
 @dataclass(frozen=True)
@@ -58,24 +72,39 @@ class _Block:
         return slice(int((self.lane.positions >= earliest).argmax()), int(self.queries[-1]) + 1)
 
 
-def plan_calls(
-    lanes: Sequence[Lane],
-    reach: Reach | None,
-    group: int,
-    like: Tensor,
-    *,
-    wanted_only: bool,
-    padded: bool,
-    maskless: bool,
-) -> list[Call]:
-    """`group` heads share each key. With `maskless`, whole prompts go to the causal kernel, which is the fastest."""
+def plan_prefix_calls(asked: Asked, reach: Reach | None, group: int, like: Tensor, *, padded: bool) -> list[PrefixCall]:
+    """One call for the keys that all queries see, and masked ones for those that a window hides from some."""
+    length = asked[0][0].prefix
+    positions = np.concatenate([lane.positions[queries] for lane, queries in asked])
+    earliest = reach.earliest(positions).clip(min=0) if reach else np.zeros_like(positions)
+    seeing = np.flatnonzero(earliest < length)
+    if not len(seeing):
+        return []
+    start = int(earliest[seeing].max())
+    calls = [PrefixCall(_as_index(seeing, like.device), slice(start, length))]
+    at_edge, size = np.flatnonzero(earliest < start), PADDED_BLOCK if padded else EXACT_BLOCK
+    for first in range(0, len(at_edge), size):
+        rows = at_edge[first : first + size]
+        keys = slice(int(earliest[rows].min()), start)
+        bounds = on_device(earliest[rows].repeat(group)[None, :, None], like.device)
+        visible = torch.arange(keys.start, keys.stop, device=like.device) >= bounds
+        calls.append(PrefixCall(_as_index(rows, like.device), keys, _additive(visible, like)))
+    return calls
+
+
+def _as_index(rows: np.ndarray, device: torch.device) -> slice | Tensor:
+    first, last = int(rows[0]), int(rows[-1])
+    return slice(first, last + 1) if last - first + 1 == len(rows) else on_device(rows, device)
+
+
+def plan_lane_calls(asked: Asked, reach: Reach | None, group: int, like: Tensor, *, padded: bool) -> list[Call]:
+    """`group` heads share each key. Long plain runs of tokens go to the causal kernel, which needs no mask."""
     size = PADDED_BLOCK if padded else EXACT_BLOCK
     trunks: list[_Block] = []
     together: dict[object, list[_Block]] = defaultdict(list)
     row = 0
-    for lane in lanes:
-        queries = lane.wanted if wanted_only else lane.fresh
-        if plain := _plain_queries(lane, reach) if maskless else 0:
+    for lane, queries in asked:
+        if plain := _plain_queries(lane, queries, reach, FEW_QUERIES if padded else LEAST_CAUSAL):
             trunks.append(_Block(lane, queries[:plain], row))
         for start in range(plain, len(queries), size):
             block = _Block(lane, queries[start : start + size], row + start)
@@ -85,13 +114,17 @@ def plan_calls(
         _exact_call(blocks[0], reach, group, like) if len(blocks) == 1 else _padded_call(blocks, reach, group, like)
         for blocks in together.values()
     ]
-    return [_causal_call(trunks, like.device), *masked] if trunks else masked
+    causal = [trunks] if padded and trunks else [[trunk] for trunk in trunks]
+    return [*(_causal_call(blocks, like.device) for blocks in causal), *masked]
 
 
-def _plain_queries(lane: Lane, reach: Reach | None) -> int:
-    """How many fresh tokens see just the keys before them. The causal kernel would also visit the cached ones."""
-    cached, stop = len(lane.positions) - len(lane.fresh), min(lane.trunk, reach.size) if reach else lane.trunk
-    return stop - cached if stop - cached > max(cached, FEW_QUERIES) else 0
+def _plain_queries(lane: Lane, queries: np.ndarray, reach: Reach | None, least: int) -> int:
+    """How many queries see all the lane's keys before them, if enough do. The causal kernel visits the others too."""
+    stop = lane.trunk
+    if reach is not None:
+        stop = int((reach.earliest(lane.positions[:stop]) <= lane.prefix).sum())
+    count = int(queries.searchsorted(stop))
+    return count if count > max(stop - count, least) else 0
 
 
 def _exact_call(block: _Block, reach: Reach | None, group: int, like: Tensor) -> Call:
@@ -161,5 +194,10 @@ def _mask(
         earliest = reach.earliest(np.take_along_axis(positions, queries, axis=1))
         visible &= send(positions[:, None, keys]) >= send(earliest[:, :, None])
     visible |= key == query  # padding too sees one key, or its softmax would be undefined
-    mask = like.new_full((*queries.shape, len(key) + -len(key) % MASK_ALIGNMENT), -torch.inf)
-    return mask[..., : len(key)].masked_fill_(visible, 0)[:, None]
+    return _additive(visible, like)
+
+
+def _additive(visible: Tensor, like: Tensor) -> Tensor:
+    lanes, queries, keys = visible.shape
+    mask = like.new_full((lanes, queries, keys + -keys % MASK_ALIGNMENT), -torch.inf)
+    return mask[..., :keys].masked_fill_(visible, 0)[:, None]

@@ -41,7 +41,7 @@ def _score(
         for batch in _stem_batches(stems, leaves, shared.length, most_stems, limits):
             rows = [(row, leaf) for row, stem in enumerate(batch) for leaf in leaves[stem]]
             fork = shared.copy([0] * len(batch))
-            if len(rows) > len(batch):
+            if len(rows) > len(batch) or len(batch[0]) - fork.length > limits.piece:
                 fork.advance(batch, len(batch[0]), limits)  # the longer stems end in their leaves
             most_leaves = fork.most_copies(len(batch), max(len(leaf.string) for _, leaf in rows), memory)
             for part in _leaf_batches(rows, fork.length, most_leaves, limits):

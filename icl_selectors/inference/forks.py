@@ -71,7 +71,7 @@ class Fork:
     def advance(self, strings: Sequence[str], length: int, limits: Limits) -> None:
         """Bring every row to `length` tokens of its string."""
         while self.length < length:
-            stop = min(length, self.length + max(1, 2 * limits.tokens // len(strings)))
+            stop = min(length, self.length + max(1, limits.piece // len(strings)))
             self.run([string[: length if self.stepwise else stop] for string in strings])
 
     def most_copies(self, rows: int, length: int, memory: int) -> int:

@@ -13,7 +13,7 @@ from icl_selectors.inference.lanes import Lane
 from icl_selectors.inference.limits import Limits, halving_on_memory_errors
 from icl_selectors.inference.network import Network
 from icl_selectors.inference.slots import SlotCache
-from icl_selectors.inference.tokens import as_string, as_tokens, shared_length
+from icl_selectors.inference.tokens import as_string, as_tokens, pieces, shared_length
 
 WORTH_WAITING = 32  # a prompt waits one pass when it can then copy this many more tokens from a neighbour
 
@@ -70,7 +70,8 @@ def _generate(
     drafter = Drafter(limits.draft_odds)
     running: dict[int, _Sequence] = {}
     while queue or running:
-        _admit(queue, running, cache, limits.tokens)
+        for slot in _admit(queue, running, cache, limits.tokens):
+            _read_if_long(network, running[slot].string[:-1], slot, cache, limits)
         guesses = {slot: drafter.draft(each.string, each.request.is_complete) for slot, each in running.items()}
         drafts = {slot: "".join(guess.token for guess in guesses[slot][:-1]) for slot in running}
         for slot, predicted in _predict(network, running, drafts, cache, limits).items():
@@ -84,7 +85,10 @@ def _generate(
                 yield sequence.number, as_tokens(sequence.string[len(sequence.request.prompt) :])
 
 
-def _admit(queue: deque[_Sequence], running: dict[int, _Sequence], cache: SlotCache, token_budget: int) -> None:
+def _admit(
+    queue: deque[_Sequence], running: dict[int, _Sequence], cache: SlotCache, token_budget: int
+) -> Iterator[int]:
+    """Move prompts from the queue to free slots, and yield each slot."""
     free = [slot for slot in range(len(cache.contents)) if slot not in running]
     tokens, previous = 0, ""
     while queue and free and tokens < token_budget:
@@ -97,7 +101,19 @@ def _admit(queue: deque[_Sequence], running: dict[int, _Sequence], cache: SlotCa
         cache.copy_prefix(source, slot, cached)
         running[slot] = queue.popleft()
         previous = running[slot].string
-        tokens += len(previous) - cached
+        yield slot
+        tokens += len(previous) - len(cache.contents[slot])
+
+
+def _read_if_long(network: Network, string: str, slot: int, cache: SlotCache, limits: Limits) -> None:
+    """Cache a long prompt in passes of its own, where all its earlier tokens are the prefix and need no mask."""
+    cached = len(cache.contents[slot])
+    if (len(string) - cached) * len(string) <= limits.piece**2:
+        return
+    for start, stop in pieces(cached, len(string), limits.piece):
+        lanes = [Lane.of_sequence(slot, stop, start, stop - 1, prefix=start)]
+        network.outputs(as_tokens(string[start:stop]), lanes, cache.store_for(lanes), padded=limits.padded_attention)
+    cache.contents[slot] = string
 
 
 def _predict(
@@ -106,10 +122,11 @@ def _predict(
     """For each slot, the most likely token after its string, and after each token of its draft."""
     tokens: list[int] = []
     lanes = []
+    prefix = limits.prefix_of(cache.common_length(running)) if len(running) > 1 else 0
     for slot, sequence in running.items():
         string, cached = sequence.string + drafts[slot], len(cache.contents[slot])
         tokens += as_tokens(string[cached:])
-        lanes.append(Lane.of_sequence(slot, len(string), cached, len(sequence.string) - 1))
+        lanes.append(Lane.of_sequence(slot, len(string), cached, len(sequence.string) - 1, prefix))
     outputs = network.outputs(tokens, lanes, cache.store_for(lanes), padded=limits.padded_attention)
     parts = outputs.tensor_split(-(-len(outputs) // limits.logit_rows))
     best = iter(torch.cat([network.logits(part).argmax(dim=-1) for part in parts]).tolist())

@@ -8,7 +8,10 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Lane:
-    """A tree of tokens in depth-first order, whose keys fill one row of the key tensor. A sequence is a tree too."""
+    """A tree of tokens in depth-first order, whose keys fill one row of the key tensor. A sequence is a tree too.
+
+    All lanes of a pass go on from one prefix, which is cached, is in none of them, and may be empty.
+    """
 
     index: int  # which row
     positions: np.ndarray  # each token's place in its sequence
@@ -17,14 +20,21 @@ class Lane:
     wanted: np.ndarray  # the fresh tokens whose logits are needed
 
     @classmethod
-    def of_sequence(cls, index: int, length: int, first_fresh: int, first_wanted: int) -> "Lane":
-        places = np.arange(length)
-        return cls(index, places, np.full(length, length), places[first_fresh:], places[first_wanted:])
+    def of_sequence(cls, index: int, length: int, first_fresh: int, first_wanted: int, prefix: int = 0) -> "Lane":
+        """The arguments count from the start of the sequence."""
+        places = np.arange(length - prefix)
+        fresh, wanted = places[first_fresh - prefix :], places[first_wanted - prefix :]
+        return cls(index, places + prefix, np.full_like(places, len(places)), fresh, wanted)
+
+    @property
+    def prefix(self) -> int:
+        """The length of the prefix."""
+        return int(self.positions[0])
 
     @property
     def trunk(self) -> int:
         """How many tokens come before the first branch ends. They form a plain sequence."""
-        return int((self.positions == np.arange(len(self.positions))).sum())
+        return int((self.positions == self.prefix + np.arange(len(self.positions))).sum())
 
 
 @dataclass(frozen=True)

@@ -21,16 +21,28 @@ class Limits:
     cache_bytes: int  # for their keys and values
     draft_odds: float  # the least chance of acceptance at which a draft token pays for itself
     padded_attention: bool  # few large attention calls, or many small ones that waste nothing
+    least_prefix: int  # a shorter common prefix is not worth an attention call of its own
 
     @classmethod
     def for_device(cls, device: torch.device, max_sequences: int = 64, model_bytes: int = 0) -> "Limits":
+        cache_bytes = max(1 << 30, model_bytes // 2)
         if device.type == "cpu":
             # Matrix products reach their full rate at a few hundred rows, and every wasted row costs time.
-            cache_bytes = max(1 << 30, model_bytes // 2)
-            return cls(768, 128, min(16, max_sequences), cache_bytes, draft_odds=0.65, padded_attention=False)
-        free, _ = torch.cuda.mem_get_info(device)
-        reusable = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-        return cls(8192, 1024, max_sequences, (free + reusable) // 2, draft_odds=0.05, padded_attention=True)
+            sequences = min(16, max_sequences)
+            return cls(768, 128, sequences, cache_bytes, draft_odds=0.65, padded_attention=False, least_prefix=256)
+        if device.type == "cuda":
+            free, _ = torch.cuda.mem_get_info(device)
+            cache_bytes = (free + torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)) // 2
+        return cls(8192, 1024, max_sequences, cache_bytes, draft_odds=0.05, padded_attention=True, least_prefix=512)
+
+    @property
+    def piece(self) -> int:
+        """The most tokens of one prompt that run in one pass."""
+        return 2 * self.tokens
+
+    def prefix_of(self, common: int) -> int:
+        """How many of the cached tokens that all lanes have in common are attended to apart."""
+        return common if common >= self.least_prefix else 0
 
     def halved(self) -> "Limits":
         return replace(

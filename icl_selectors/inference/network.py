@@ -1,16 +1,23 @@
 """What scoring and generation need of a model that runs packed tokens."""
 
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
 from icl_selectors.inference.lanes import Lane
 
+
+class Stored(NamedTuple):
+    """All the keys, or all the values, that a layer attends to."""
+
+    prefix: Tensor  # 1 x heads x tokens x width
+    lanes: Tensor  # lanes x heads x tokens x width
+
+
 # Takes a layer's number and its fresh keys and values (rows x heads x width).
-# Returns all that the layer attends to (lanes x heads x tokens x width).
-KeyValueStore = Callable[[int, Tensor, Tensor], tuple[Tensor, Tensor]]
+KeyValueStore = Callable[[int, Tensor, Tensor], tuple[Stored, Stored]]
 
 
 class UnsuitableModelError(Exception):

@@ -14,10 +14,11 @@ import torch
 from torch import Tensor
 from transformers import AttentionInterface, AttentionMaskInterface
 
-from icl_selectors.inference.attention import AttentionRule, PackedAttention
+from icl_selectors.inference.attention import PackedAttention
+from icl_selectors.inference.attention_kernels import AttentionRule
 from icl_selectors.inference.lanes import Lane, Reach, fresh_positions, wanted_rows
 from icl_selectors.inference.model_call import call_model, input_device
-from icl_selectors.inference.network import KeyValueStore, UnsuitableModelError
+from icl_selectors.inference.network import KeyValueStore, Stored, UnsuitableModelError
 from icl_selectors.inference.transfer import on_device
 
 IMPLEMENTATION = "icl_selectors_packed"
@@ -72,9 +73,10 @@ class OwnForward:
     def cache_of_one_token(self) -> list[tuple[Tensor, Tensor]]:
         layers = []
 
-        def store(_layer: int, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+        def store(_layer: int, keys: Tensor, values: Tensor) -> tuple[Stored, Stored]:
             layers.append((keys, values))
-            return keys[:, :, None], values[:, :, None]
+            keys, values = keys[:, :, None], values[:, :, None]
+            return Stored(keys[:, :, :0], keys), Stored(values[:, :, :0], values)
 
         self.outputs([0], [Lane.of_sequence(0, 1, 0, 0)], store, padded=False)
         return layers
@@ -109,10 +111,10 @@ def _attention(
     queries, keys, values = (heads[0].transpose(0, 1) for heads in (query, key, value))
     if getattr(module, "attn_temperature_tuning", False) and not module.use_rope:
         queries = _retempered(module, queries, this.positions)
-    keys, values = this.store(this.layers_run, keys, values)
+    stored = this.store(this.layers_run, keys, values)
     this.layers_run += 1
     rule = AttentionRule(query.shape[-1] ** -0.5 if scaling is None else scaling, attention_mask.reach, softcap, s_aux)
-    return this.attend(queries, keys, values, rule)[None], None
+    return this.attend(queries, *stored, rule)[None], None
 
 
 def _retempered(module: Any, queries: Tensor, positions: Tensor) -> Tensor:

@@ -34,12 +34,12 @@ class Reader:
         for number, layer in enumerate(decoder.layers):
             normed = layer.attention_norm(hidden)
             keys = _rotated(layer.key(normed).unflatten(1, heads), angles)
-            keys, values = store(number, keys, layer.value(normed).unflatten(1, heads))
+            stored = store(number, keys, layer.value(normed).unflatten(1, heads))
             is_last = number == len(decoder.layers) - 1
             if is_last:  # no later layer reads the other rows
                 hidden, normed, angles = hidden[wanted], normed[wanted], [part[wanted] for part in angles]
             queries = _rotated(layer.query(normed).unflatten(1, heads), angles)
-            hidden += layer.attention_output(attend(queries, keys, values, layer.rule, wanted_only=is_last).flatten(1))
+            hidden += layer.attention_output(attend(queries, *stored, layer.rule, wanted_only=is_last).flatten(1))
             hidden += layer.feed_forward(layer.feed_forward_norm(hidden))
         return decoder.final_norm(hidden)
 

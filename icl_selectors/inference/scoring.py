@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from icl_selectors.inference.limits import Limits, halving_on_memory_errors
-from icl_selectors.inference.network import Network
-from icl_selectors.inference.prefix_tree import Path, TreeBatch, tree_batches
+from icl_selectors.inference.network import Network, Stored
+from icl_selectors.inference.prefix_tree import Path, TreeBatch, in_pieces, tree_batches
 from icl_selectors.inference.tokens import as_string
 from icl_selectors.inference.transfer import on_device
 
@@ -35,6 +35,10 @@ class ScoreRequest:
         """The model's input: the last token is predicted, never fed."""
         return as_string(self.context) + as_string(self.continuation[:-1])
 
+    def tokens_after(self, start: int, stop: int) -> list[int]:
+        """The tokens that these positions predict."""
+        return [*self.context, *self.continuation][start + 1 : stop + 1]
+
 
 def score(
     network: Network, requests: Sequence[ScoreRequest], limits: Limits, softmax_dtype: torch.dtype | None = None
@@ -46,57 +50,73 @@ def score(
 class _TreeStore:
     """Keeps only the keys and values that the next batch inherits: the rest is dropped layer by layer."""
 
-    def __init__(self, batch: TreeBatch, inheritance: dict[int, list[Tensor]], device: torch.device) -> None:
+    def __init__(self, batch: TreeBatch, inheritance: dict[tuple[int, str], Tensor], device: torch.device) -> None:
         self._inherited = batch.inherited
         self._inheritance = inheritance
-        self._bequest = on_device(batch.bequest, device)
-        self._lane_nodes = on_device(batch.lane_nodes, device)
+        self._prefix = batch.lanes[0].prefix
+        self._bequeathed_prefix = min(self._prefix, len(batch.bequest))
+        self._bequest = on_device(batch.bequest[self._prefix :] - self._prefix, device)
+        self._lane_nodes = on_device(batch.lane_nodes - self._prefix, device)
 
-    def __call__(self, layer: int, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
-        both = [keys, values]
-        if self._inherited:
-            both = [
-                torch.cat((old[: self._inherited], new))
-                for old, new in zip(self._inheritance[layer], both, strict=True)
-            ]
-        self._inheritance[layer] = [nodes.index_select(0, self._bequest.to(nodes.device)) for nodes in both]
-        return self._by_lane(both[0]), self._by_lane(both[1])
+    def __call__(self, layer: int, keys: Tensor, values: Tensor) -> tuple[Stored, Stored]:
+        return self._store((layer, "keys"), keys), self._store((layer, "values"), values)
 
-    def _by_lane(self, nodes: Tensor) -> Tensor:
+    def _store(self, name: tuple[int, str], fresh: Tensor) -> Stored:
+        old = self._inheritance.get(name, fresh[:0])
+        nodes = torch.cat((old[self._prefix : self._inherited], fresh)) if self._inherited > self._prefix else fresh
+        kept = old[: self._bequeathed_prefix]
+        if len(self._bequest) or len(kept) < len(old):
+            self._inheritance[name] = torch.cat((kept, nodes.index_select(0, self._bequest.to(nodes.device))))
         if len(self._lane_nodes) > 1:
             nodes = nodes.index_select(0, self._lane_nodes.flatten().to(nodes.device))
-        return nodes.unflatten(0, self._lane_nodes.shape).transpose(1, 2)
+        by_lane = nodes.unflatten(0, self._lane_nodes.shape)
+        return Stored(old[None, : self._prefix].transpose(1, 2), by_lane.transpose(1, 2))
 
 
 @torch.inference_mode()
 def _score(
     network: Network, softmax_dtype: torch.dtype | None, requests: Sequence[ScoreRequest], limits: Limits
 ) -> Iterator[tuple[int, Score]]:
-    paths = [Path(number, request.string, len(request.context) - 1) for number, request in enumerate(requests)]
-    inheritance: dict[int, list[Tensor]] = {}
+    """Adds up the pieces of each request. They come in order, because a string sorts after its prefixes."""
+    so_far: dict[int, Score] = {}
+    for path, (value, is_greedy) in _score_pieces(network, softmax_dtype, requests, limits):
+        request = requests[path.request]
+        if len(path.string) >= len(request.context):
+            earlier, was_greedy = so_far.pop(path.request, (0.0, True))
+            so_far[path.request] = earlier + value, was_greedy and is_greedy
+        if len(path.string) == len(request):
+            yield path.request, so_far.pop(path.request)
+
+
+def _score_pieces(
+    network: Network, softmax_dtype: torch.dtype | None, requests: Sequence[ScoreRequest], limits: Limits
+) -> Iterator[tuple[Path, Score]]:
+    whole = [Path(number, request.string, len(request.context) - 1) for number, request in enumerate(requests)]
+    paths = in_pieces(whole, limits.piece)
+    inheritance: dict[tuple[int, str], Tensor] = {}
     batches: list[TreeBatch] = []
     outputs: list[Tensor] = []
     remaining = len(paths)
     most_waiting, row_budget = (MAX_WAITING_BATCHES, math.inf) if network.defers_head else (1, limits.logit_rows)
-    for batch in tree_batches(paths, limits.tokens, row_budget):
+    for batch in tree_batches(paths, limits, row_budget):
         store = _TreeStore(batch, inheritance, network.device)
         batches.append(batch)
         outputs.append(network.outputs(batch.tokens, batch.lanes, store, padded=limits.padded_attention))
         remaining -= len(batch.paths)
         offsets = np.cumsum([0, *map(len, outputs)])
         if offsets[-1] >= limits.logit_rows or len(batches) == most_waiting or not remaining:
-            numbers = [path.request for batch in batches for path in batch.paths]
+            done = [path for batch in batches for path in batch.paths]
             rows = np.concatenate([batch.scored_rows + offsets[place] for place, batch in enumerate(batches)])
             scores = read_scores(
                 torch.cat(outputs) if len(outputs) > 1 else outputs[0],
                 rows,
-                [requests[number].continuation for number in numbers],
+                [requests[path.request].tokens_after(path.first_scored, len(path.string)) for path in done],
                 limits.logit_rows,
                 softmax_dtype,
                 network.logits,
             )
             batches, outputs = [], []
-            yield from zip(numbers, scores, strict=True)
+            yield from zip(done, scores, strict=True)
 
 
 def read_scores(
@@ -115,7 +135,7 @@ def read_scores(
         here = np.flatnonzero((start <= rows) & (rows < start + len(part)))
         row, target = on_device(np.stack((rows[here] - start, targets[here])), outputs.device)
         distributions = to_logits(part).log_softmax(dim=-1, dtype=softmax_dtype)
-        log_probabilities[here] = distributions[row, target].double().cpu().numpy()
+        log_probabilities[here] = distributions[row, target].cpu().double().numpy()
         best[here] = distributions.argmax(dim=-1)[row].cpu().numpy()
         del distributions  # before the next part's logits are made
         start += len(part)

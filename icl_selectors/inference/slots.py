@@ -1,14 +1,14 @@
 """The key-value cache of generation: allocated once, with one slot for each sequence in flight."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain
 
 import numpy as np
 from torch import Tensor
 
-from icl_selectors.inference.lanes import Lane
+from icl_selectors.inference.lanes import Lane, fresh_positions
 from icl_selectors.inference.limits import Limits
-from icl_selectors.inference.network import KeyValueStore, Network
+from icl_selectors.inference.network import KeyValueStore, Network, Stored
 from icl_selectors.inference.tokens import shared_length
 from icl_selectors.inference.transfer import on_device
 
@@ -36,16 +36,24 @@ class SlotCache:
                 part[target, :, :length] = part[source, :, :length]
         self.contents[target] = self.contents[source][:length]
 
-    def store_for(self, lanes: Sequence[Lane]) -> KeyValueStore:
-        slots = np.concatenate([np.full(len(lane.fresh), lane.index) for lane in lanes])
-        places = np.concatenate([lane.fresh for lane in lanes])
-        where = on_device(np.stack((slots, places)), self._device)
+    def common_length(self, slots: Iterable[int]) -> int:
+        held = [self.contents[slot] for slot in slots]
+        return shared_length(min(held), max(held))
 
-        def store(layer: int, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+    def store_for(self, lanes: Sequence[Lane]) -> KeyValueStore:
+        """The prefix of all lanes is read from the slot of the first."""
+        first, prefix = lanes[0].index, lanes[0].prefix
+        slots = np.concatenate([np.full(len(lane.fresh), lane.index) for lane in lanes])
+        where = on_device(np.stack((slots, fresh_positions(lanes))), self._device)
+
+        def split(part: Tensor) -> Stored:
+            return Stored(part[first : first + 1, :, :prefix], part[:, :, prefix:])
+
+        def store(layer: int, keys: Tensor, values: Tensor) -> tuple[Stored, Stored]:
             all_keys, all_values = self._layers[layer]
             slot, place = where.to(keys.device)
             all_keys[slot, :, place] = keys
             all_values[slot, :, place] = values
-            return all_keys, all_values
+            return split(all_keys), split(all_values)
 
         return store

@@ -1,6 +1,7 @@
 """Token sequences as strings, one character a token, so that sorting and searching them run at C speed."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 
 
 def as_string(tokens: Iterable[int]) -> str:
@@ -21,6 +22,12 @@ def shared_length(first: str, second: str) -> int:
         else:
             high = middle - 1
     return low
+
+
+def pieces(start: int, stop: int, most: int) -> Iterator[tuple[int, int]]:
+    """The starts and stops of the fewest even pieces of at most `most` tokens."""
+    count = max(1, -(-(stop - start) // most))
+    return pairwise(start + (stop - start) * number // count for number in range(count + 1))
 
 
 def unshared_lengths(strings: Sequence[str]) -> list[int]:

@@ -8,6 +8,7 @@ import torch
 from icl_selectors.inference.model_call import input_device
 
 _ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
+_COMPILING_DEVICES = ("xla", "hpu")
 _WINDOW_SETTINGS = ("sliding_window", "attention_chunk_size", "window_size", "attention_window_size")
 
 
@@ -24,8 +25,8 @@ def why_only_stock(model: Any) -> str | None:
             return "the adapter adds tokens to the prompt, or waits for tokens in it"
     if any(hasattr(weight, "device_mesh") for weight in model.parameters()):
         return "the model is split between processes"
-    if (device := input_device(model).type) not in ("cpu", "cuda"):
-        return f"the device is {device}"
+    if (device := input_device(model).type) in _COMPILING_DEVICES:
+        return f"the device is {device}, which would compile the model again for every batch"
     return None
 
 

@@ -37,11 +37,15 @@ FORK = Way("fork", "runs each prompt once and forks its cache", lambda model: mo
 
 
 class Ladder:
-    """Steps down a way whenever a probe fails. A way is probed again only when requests first cross a wider window."""
+    """Steps down a way whenever a probe fails. A way is probed again only when requests first cross a wider window.
 
-    def __init__(self, model: Any, ways: Sequence[Way] | None = None) -> None:
+    Scoring and generation have a ladder each, because a way may match `hf` in only one of them.
+    """
+
+    def __init__(self, model: Any, ways: Sequence[Way] | None = None, *, generating: bool = False) -> None:
         self.model = model
         self._ways = list(ways or ([READER, TREE, FORK] if has_reader(model) else [TREE, FORK]))
+        self._generating = generating
         self._probed_window = -1
         self.refusals: list[str] = []
 
@@ -49,8 +53,9 @@ class Ladder:
         """The way for requests of up to `longest` tokens. None is the stock path."""
         window = widest_window_below(self.model, longest)
         if self._ways and window > self._probed_window:
-            length = max(2, int(min(window + SHORTEST, max_length, steady_length(self.model))))
-            probe = cache(partial(Probe, self.model, length))  # even building it may fail on a foreign model
+            length = max(2, int(min(window + SHORTEST, max_length - 1, steady_length(self.model) - 1)))
+            # Even building it may fail on a foreign model.
+            probe = cache(partial(Probe, self.model, length, generating=self._generating))
             while self._ways and (reason := self._why_not(self._ways[0], probe, limits)):
                 self.refusals.append(f"the {self._ways.pop(0).name} way does not suit this model ({reason})")
             self._probed_window = window
@@ -58,8 +63,13 @@ class Ladder:
 
     def _why_not(self, way: Way, probe: Callable[[], Probe], limits: Limits) -> str | None:
         try:
-            return way.why_not(self.model) or probe().mismatch(
-                lambda requests: way.score(way.prepare(self.model), requests, limits, torch.float32)
+            if reason := way.why_not(self.model):
+                return reason
+            prepared = way.prepare(self.model)
+            return probe().mismatch(
+                lambda requests, limits: way.score(prepared, requests, limits, torch.float32),
+                partial(way.generate, prepared),
+                limits,
             )
         except UnsuitableModelError as error:
             return str(error)

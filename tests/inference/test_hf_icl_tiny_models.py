@@ -10,23 +10,24 @@ from icl_selectors.harness.hf_icl import would_gain
 from icl_selectors.inference import pair_encoding
 from icl_selectors.inference.generation import GenerationRequest
 
-from .tiny_models import choice_pairs, related_prompts, text
+from .tiny_models import WAYS, choice_pairs, related_prompts, text
 
 each_way = pytest.mark.parametrize("kind", ["gpt_neo", "gemma3_text", "bloom"], ids=["reader", "tree", "fork"])
+JOINED = {"least_prefix": 2}
 batchings = pytest.mark.parametrize(
     "limits",
     [
         pytest.param({}, id="cpu"),
-        pytest.param({"tokens": 20, "logit_rows": 5, "sequences": 3, "draft_odds": 0.0}, id="cramped"),
+        pytest.param({"tokens": 20, "logit_rows": 5, "sequences": 3, "draft_odds": 0.0} | JOINED, id="cramped"),
         pytest.param({"tokens": 8192, "draft_odds": 0.05, "padded_attention": True}, id="as-on-a-gpu"),
-        pytest.param({"tokens": 100, "sequences": 7, "padded_attention": True}, id="as-on-a-small-gpu"),
+        pytest.param({"tokens": 100, "sequences": 7, "padded_attention": True} | JOINED, id="as-on-a-small-gpu"),
     ],
 )
 
 
 def count_tokens(pair, fail=lambda passes: False):
     """Records how many tokens each forward pass of `hf-icl` takes, once the probe is over."""
-    assert pair.way != "stock"
+    assert "stock" not in (pair.way, pair.way_for(generating=True))
     passes = []
 
     def count(_embedding, inputs):
@@ -45,7 +46,7 @@ def test_scores_and_texts_match(tiny, kind, limits):
     pair = tiny(kind, limits=limits)
     pair.assert_same_scores(choice_pairs(12))
     assert any(pair.assert_same_texts(related_prompts(10), until=["\n"], max_gen_toks=12))
-    assert pair.way != "stock"
+    assert pair.way == pair.way_for(generating=True) == WAYS[kind]
 
 
 @each_way
@@ -174,6 +175,14 @@ def test_running_out_of_memory_halves_the_batch(tiny, kind, caplog):
     pair.assert_same_scores([(prompt, "cd") for prompt in prompts])
     pair.assert_same_texts(prompts, max_gen_toks=4)
     assert caplog.text.count("256 tokens a batch") == 2
+
+
+@each_way
+def test_a_prompt_that_does_not_fit_runs_in_pieces(tiny, kind):
+    pair = tiny(kind, limits={"tokens": 128} | JOINED)
+    count_tokens(pair, fail=lambda passes: passes[-1] > 40)
+    pair.assert_same_scores([(text(150), "cd")])
+    pair.assert_same_texts([text(150)], max_gen_toks=4)
 
 
 def test_memory_that_never_suffices_is_an_error(tiny):

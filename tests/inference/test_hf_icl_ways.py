@@ -8,7 +8,7 @@ import torch
 from lm_eval.models.huggingface import HFLM
 
 from icl_selectors.harness.hf_icl import HFICL
-from icl_selectors.inference import own_forward
+from icl_selectors.inference import attention, own_forward
 from icl_selectors.inference.ways import FORK, TREE
 
 from .tiny_models import WAYS, BackEnds, choice_pairs, related_prompts, text, tiny_model, tiny_tokenizer
@@ -23,13 +23,36 @@ def assert_same_results(pair):
 def test_each_family_takes_its_way_and_gives_the_same_results(tiny, kind, way):
     pair = tiny(kind, limits={"tokens": 400, "padded_attention": True})
     assert_same_results(pair)
-    assert pair.way == way
+    assert pair.way == pair.way_for(generating=True) == way
 
 
 @pytest.mark.parametrize("kind", ["gpt_neo", "gpt_oss", "qwen3_5_text"])
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
 def test_rounding_does_not_fail_the_probe(tiny, kind, dtype):
-    assert tiny(kind, to=dtype).way == WAYS[kind]
+    pair = tiny(kind, to=dtype)
+    assert pair.way == pair.way_for(generating=True) == WAYS[kind]
+
+
+def test_a_model_that_numbers_its_positions_otherwise_when_it_generates(tiny):
+    pair = tiny("roberta", {"is_decoder": True, "pad_token_id": 1, "max_position_embeddings": 170})
+    pair.assert_same_scores(choice_pairs(2))
+    assert len(set(pair.assert_same_texts([text(20, seed) for seed in range(6)], max_gen_toks=5))) > 1
+    assert pair.way == "fork" != pair.way_for(generating=True)
+
+
+def test_the_probe_catches_a_way_that_scores_well_and_generates_badly(tiny, caplog):
+    def off_by_a_token(network, requests, limits):
+        return TREE.generate(network, [replace(each, prompt=each.prompt[:-1]) for each in requests], limits)
+
+    pair = tiny("qwen3", ways=[replace(TREE, generate=off_by_a_token), FORK])
+    assert (pair.way, pair.way_for(generating=True)) == ("tree", "fork")
+    assert "a probe's generated tokens" in caplog.text
+
+
+def test_the_probe_catches_a_wrong_join(tiny, monkeypatch, caplog):
+    monkeypatch.setattr(attention, "_share", lambda total, other, dtype: torch.full_like(total, 0.5)[..., None])
+    assert tiny("qwen3").way == "fork"
+    assert "in pieces" in caplog.text
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
@@ -51,8 +74,9 @@ def test_the_probe_crosses_a_window_once_the_requests_do(tiny, monkeypatch):
 def test_a_model_that_fails_every_probe_takes_the_stock_path(tiny, caplog):
     pair = tiny("qwen3")
     pair.fast.model.model.norm.register_forward_hook(lambda _norm, _inputs, states: states + states.mean(dim=1))
-    assert_same_results(pair)
+    pair.assert_same_scores(choice_pairs(3))
     (notice,) = [message for message in caplog.messages if "hf-icl" in message]
+    pair.assert_same_texts(related_prompts(3), max_gen_toks=5)
     assert all(part in notice for part in ("stock hf path", "the tree way", "the fork way"))
 
 

@@ -118,12 +118,15 @@ class BackEnds:
             chosen = replace(self.fast._limits(), **limits)
             self.fast._limits = lambda: chosen
         if ways:
-            self.fast._ladder = Ladder(self.fast.model, ways)
+            self.fast._ladders = {each: Ladder(self.fast.model, ways, generating=each) for each in (False, True)}
 
     @property
     def way(self):
-        """Asking also runs the probe."""
-        way = self.fast._way_for(min(WINDOW, self.fast.max_length))
+        """For scoring. Asking also runs the probe."""
+        return self.way_for(generating=False)
+
+    def way_for(self, *, generating):
+        way = self.fast._way_for(min(WINDOW, self.fast.max_length), generating=generating)
         return way.name if way else "stock"
 
     @staticmethod
