@@ -16,26 +16,29 @@ BATCH_SIZES = (1, 4, 8, 16, 32, 64)
 Docs = list[list[Instance]]
 
 
-def load(back_end: type[HFLM], model: str, device: str, dtype: str, **arguments: Any) -> HFLM:
-    """`model` is a name on the Hub, or one of `SHAPES`."""
+def load(
+    back_end: type[HFLM], model: str, device: str, dtype: str, changes: dict[str, Any] | None = None, **arguments: Any
+) -> HFLM:
+    """`model` is a name on the Hub, or one of `SHAPES`, with any `changes` to it."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     logging.getLogger("lm_eval").setLevel(logging.ERROR)
     if model in SHAPES:
-        return back_end(build(model, device, dtype), **{"tokenizer": SMALL_TOKENIZER} | arguments)
+        return back_end(build(model, device, dtype, **changes or {}), **{"tokenizer": SMALL_TOKENIZER} | arguments)
     return back_end(model, device=device, dtype=dtype, **arguments)
 
 
 def answer(lm: HFLM, docs: Docs) -> Run:
     """What happens once for a model is off the clock: paging the weights in, and `hf-icl`'s probe."""
     requests = [request for doc in docs for request in doc]
-    lm.generate_until([Instance("generate_until", {}, ("Warm up", {"max_gen_toks": 2}), 0)], disable_tqdm=True)
-    if hasattr(lm, "_way_for"):
-        lm._way_for(max(len(lm.tok_encode(doc[0].args[0])) for doc in docs) + 100)
+    run = getattr(lm, requests[0].request_type)
+    is_scored, longest = run == lm.loglikelihood, max((doc[0].args[0] for doc in docs), key=len)
+    prompt = longest if hasattr(lm, "_way_for") else "Warm up"  # the probe is repeated once a prompt crosses a window
+    run([Instance(requests[0].request_type, {}, (prompt, " up" if is_scored else {"max_gen_toks": 2}), 0)], True)
     if lm.device.type == "cuda":
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()
-    return timed(lambda: getattr(lm, requests[0].request_type)(requests, disable_tqdm=True), str(lm.device))
+    return timed(lambda: run(requests, disable_tqdm=True), str(lm.device))
 
 
 def best_stock_run(run: Callable[[int, Docs], Run], docs: Docs, trial_docs: int) -> tuple[int, Run]:

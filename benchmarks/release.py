@@ -1,0 +1,36 @@
+"""The last release as a peer: a process in which `icl_selectors` is that of its commit."""
+
+import multiprocessing
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import icl_selectors
+
+RELEASE = "ee92212"
+
+
+@contextmanager
+def release() -> Iterator[Callable[..., Any]]:
+    """Gives `call(function, *arguments)`. The process imports the running script, which must suit both versions."""
+    spawn = multiprocessing.get_context("spawn")
+    with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, mp_context=spawn) as pool:
+        archive = subprocess.check_output(["git", "archive", RELEASE, "icl_selectors"], cwd=Path(__file__).parents[1])
+        subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
+        # Our start-up hook is imported by PYTHONPATH, before the process takes over this one's `sys.path`.
+        with patch.dict(os.environ, PYTHONPATH=folder), patch.object(sys, "path", [folder, *sys.path]):
+            source = pool.submit(_source).result()
+        if not source.startswith(folder):
+            sys.exit(f"The peer should be {RELEASE}, but is {source}.")
+        yield lambda function, *arguments: pool.submit(function, *arguments).result()
+
+
+def _source() -> str:
+    return icl_selectors.__file__
