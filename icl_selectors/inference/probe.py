@@ -46,8 +46,8 @@ class Probe:
 
         own = min(8, len(self._context))
         contexts = self._context, self._context[:-own] + decoy(own)
-        self._compared = [ScoreRequest(self._context, self._choice[: count + 1]) for count in range(compared)]
-        self._decoys = [
+        self._requests = [
+            *(ScoreRequest(self._context, self._choice[: count + 1]) for count in range(compared)),
             *(ScoreRequest(context, decoy(compared)) for context in contexts),
             ScoreRequest(contexts[1], self._choice),
         ]
@@ -55,12 +55,10 @@ class Probe:
     def mismatch(self, score: Scorer, generate: Generator, limits: Limits) -> str | None:
         """How a way departs from `hf`, if it does so by more than rounding explains."""
         # So cramped that the prompt runs in pieces, which try the kernels that a long prompt would need.
-        cramped = replace(limits, tokens=min(limits.tokens, len(self._context) // 3 + 1), least_prefix=1)
-        gaps = {"log-probabilities": self._score_gap(score(self._compared + self._decoys, limits))}
+        limits = replace(limits, tokens=min(limits.tokens, max(1, len(self._context) // 2 - 1)), least_prefix=1)
+        gaps = {"log-probabilities": self._score_gap(score(self._requests, limits))}
         if self._generating:
-            gaps["generated tokens"] = self._token_gap(generate, cramped)
-        else:
-            gaps["log-probabilities in pieces"] = self._score_gap(score(self._compared, cramped))
+            gaps["generated tokens"] = self._token_gap(generate, limits)
         for name, gap in gaps.items():
             if not (gap <= ALWAYS_ACCEPTED or gap <= NOISE_MULTIPLE * self._noise):
                 return f"a probe's {name} were {gap:.2g} from hf's, where rounding explains {self._noise:.2g}"

@@ -81,6 +81,13 @@ def branching_requests(draw):
     return [ScoreRequest(string[:cut], string[cut:]) for string, cut in zip(strings, cuts, strict=True)]
 
 
+def assert_dense(network, limits):
+    requests = branching_requests(random.Random(f"{network.rule} {limits}"))
+    scores = dict(score(network, requests, limits))
+    expected = list(map(network.dense_score, requests))
+    assert [scores[number][0] for number in range(len(requests))] == pytest.approx(expected, abs=1e-9)
+
+
 @pytest.mark.parametrize("padded", [False, True], ids=["exact", "padded"])
 @pytest.mark.parametrize("name", RULES)
 def test_attention_in_parts_is_dense_attention(name, padded, monkeypatch):
@@ -89,11 +96,55 @@ def test_attention_in_parts_is_dense_attention(name, padded, monkeypatch):
         monkeypatch.setattr(attention_plan, constant, size)
     network = OneLayer(AttentionRule(0.4, **RULES[name]))
     for tokens in (12, 50, 150):
-        requests = branching_requests(random.Random(f"{name} {padded} {tokens}"))
-        limits = Limits(tokens, 16, 1, 0, draft_odds=0, padded_attention=padded, least_prefix=1)
-        scores = dict(score(network, requests, limits))
-        expected = list(map(network.dense_score, requests))
-        assert [scores[number][0] for number in range(len(requests))] == pytest.approx(expected, abs=1e-9)
+        assert_dense(network, Limits(tokens, 16, 1, 0, draft_odds=0, padded_attention=padded, least_prefix=1))
+
+
+class OnCard(torch.Tensor):
+    is_cuda = True
+
+
+@pytest.fixture
+def card_kernels():
+    """CUDA's two kernels under their real signatures, with the limits of their source. Yields which were called."""
+    called = []
+
+    def compute(queries, keys, values, bias, causal, scale):
+        return torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(
+            queries, keys, values, 0.0, causal, attn_mask=bias, scale=scale
+        )
+
+    def flash(queries, keys, values, dropout=0.0, causal=False, debug=False, *, scale=None):
+        called.append("flash")
+        unused = torch.empty(0)
+        return *compute(queries, keys, values, None, causal, scale), unused, unused, 0, 0, unused, unused, unused
+
+    def efficient(queries, keys, values, bias, with_sums, dropout=0.0, causal=False, *, scale=None):
+        called.append("efficient")
+        assert with_sums and queries.shape[1] == keys.shape[1]
+        if bias is not None:
+            assert bias.shape == (*queries.shape[:3], keys.shape[2]) and bias.dtype == queries.dtype
+            assert all(stride % 8 == 0 for stride in bias.stride()[:3])
+        output, sums = compute(queries, keys, values, bias, causal, scale)
+        padded = torch.nn.functional.pad(sums, (0, -sums.shape[2] % 32), value=torch.inf)
+        return output, padded, torch.empty(0), torch.empty(0)
+
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        library.impl("_scaled_dot_product_flash_attention", flash, "CPU")
+        library.impl("_scaled_dot_product_efficient_attention", efficient, "CPU")
+        yield called
+
+
+@pytest.mark.parametrize("kernels", [{"flash", "efficient"}, {"efficient"}, set()], ids=["sm80", "sm75", "neither"])
+def test_the_kernels_that_a_card_has(kernels, card_kernels, monkeypatch):
+    def has_flash(asked):
+        return "flash" in kernels and asked.attn_mask is None
+
+    monkeypatch.setattr(attention_kernels, "can_use_flash_attention", has_flash)
+    monkeypatch.setattr(attention_kernels, "can_use_efficient_attention", lambda asked: "efficient" in kernels)
+    network = OneLayer(AttentionRule(0.4, **RULES["sinks"]))
+    network.table = network.table.as_subclass(OnCard)
+    assert_dense(network, Limits(50, 16, 1, 0, draft_odds=0, padded_attention=True, least_prefix=1))
+    assert set(card_kernels) == kernels
 
 
 class LargestTensor(TorchDispatchMode):

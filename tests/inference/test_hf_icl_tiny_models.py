@@ -9,25 +9,34 @@ from icl_selectors.errors import SelectorError
 from icl_selectors.harness.hf_icl import would_gain
 from icl_selectors.inference import pair_encoding
 from icl_selectors.inference.generation import GenerationRequest
+from icl_selectors.inference.probe import Probe
+from icl_selectors.inference.ways import FORK, READER, TREE
 
-from .tiny_models import WAYS, choice_pairs, related_prompts, text
+from .tiny_models import WAYS, BackEnds, choice_pairs, related_prompts, text, tiny_back_ends
 
 each_way = pytest.mark.parametrize("kind", ["gpt_neo", "gemma3_text", "bloom"], ids=["reader", "tree", "fork"])
 JOINED = {"least_prefix": 2}
-batchings = pytest.mark.parametrize(
-    "limits",
-    [
-        pytest.param({}, id="cpu"),
-        pytest.param({"tokens": 20, "logit_rows": 5, "sequences": 3, "draft_odds": 0.0} | JOINED, id="cramped"),
-        pytest.param({"tokens": 8192, "draft_odds": 0.05, "padded_attention": True}, id="as-on-a-gpu"),
-        pytest.param({"tokens": 100, "sequences": 7, "padded_attention": True} | JOINED, id="as-on-a-small-gpu"),
-    ],
-)
+BATCHINGS = {
+    "cpu": {},
+    "cramped": {"tokens": 20, "logit_rows": 5, "sequences": 3, "draft_odds": 0.0} | JOINED,
+    "as on a GPU": {"tokens": 8192, "draft_odds": 0.05, "padded_attention": True},
+    "as on a small GPU": {"tokens": 100, "sequences": 7, "padded_attention": True} | JOINED,
+}
+
+
+@pytest.fixture
+def tiny(monkeypatch):
+    """Each family takes its usual way with no probe, so that a fault shows here and is not stepped around."""
+    monkeypatch.setattr(Probe, "mismatch", lambda *_: None)
+
+    def back_ends(kind="gpt_neo", **arguments):
+        return tiny_back_ends(kind, ways=[way for way in (READER, TREE, FORK) if way.name == WAYS[kind]], **arguments)
+
+    return back_ends
 
 
 def count_tokens(pair, fail=lambda passes: False):
-    """Records how many tokens each forward pass of `hf-icl` takes, once the probe is over."""
-    assert "stock" not in (pair.way, pair.way_for(generating=True))
+    """Records how many tokens each forward pass of `hf-icl` takes."""
     passes = []
 
     def count(_embedding, inputs):
@@ -41,12 +50,17 @@ def count_tokens(pair, fail=lambda passes: False):
 
 
 @pytest.mark.parametrize("kind", ["gpt_neo", "llama", "gemma3_text", "bloom"])
-@batchings
-def test_scores_and_texts_match(tiny, kind, limits):
-    pair = tiny(kind, limits=limits)
-    pair.assert_same_scores(choice_pairs(12))
-    assert any(pair.assert_same_texts(related_prompts(10), until=["\n"], max_gen_toks=12))
-    assert pair.way == pair.way_for(generating=True) == WAYS[kind]
+def test_scores_and_texts_match(tiny, kind):
+    pairs, prompts = choice_pairs(12), [(each, {"until": ["\n"], "max_gen_toks": 12}) for each in related_prompts(10)]
+
+    def results(lm):
+        scores = lm.loglikelihood(BackEnds.requests("loglikelihood", pairs), True)
+        return *zip(*scores, strict=True), lm.generate_until(BackEnds.requests("generate_until", prompts), True)
+
+    values, greedy, texts = results(tiny(kind).stock)
+    assert any(texts)
+    for name, limits in BATCHINGS.items():
+        assert results(tiny(kind, limits=limits).fast) == (pytest.approx(values, abs=1e-3), greedy, texts), name
 
 
 @each_way

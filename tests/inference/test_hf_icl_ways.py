@@ -52,7 +52,7 @@ def test_the_probe_catches_a_way_that_scores_well_and_generates_badly(tiny, capl
 def test_the_probe_catches_a_wrong_join(tiny, monkeypatch, caplog):
     monkeypatch.setattr(attention, "_share", lambda total, other, dtype: torch.full_like(total, 0.5)[..., None])
     assert tiny("qwen3").way == "fork"
-    assert "in pieces" in caplog.text
+    assert "a probe's log-probabilities" in caplog.text
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
