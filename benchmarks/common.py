@@ -56,9 +56,9 @@ def hardware() -> str:
 def timed(work: Callable[[], Any], device: str = "cpu") -> Run:
     """The peak is the GPU's where one is used, and else the process's.
 
-    On one thread of a CPU the clock is the process's own time, which other programs hardly disturb.
+    On one thread of a CPU the clock is CPU time, subprocesses included, which other programs hardly disturb.
     """
-    clock = time.process_time if device == "cpu" and torch.get_num_threads() == 1 else time.perf_counter
+    clock = _cpu_seconds if device == "cpu" and torch.get_num_threads() == 1 else time.perf_counter
     started = clock()
     results = work()
     seconds = clock() - started
@@ -66,6 +66,11 @@ def timed(work: Callable[[], Any], device: str = "cpu") -> Run:
         return Run(seconds, torch.cuda.max_memory_allocated(device), results)
     unit = 1 if sys.platform == "darwin" else 1024
     return Run(seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit, results)
+
+
+def _cpu_seconds() -> float:
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
 
 
 def alone(measure: Callable[..., Run], *arguments: Any) -> Run:

@@ -18,7 +18,7 @@ from icl_selectors.inference.scoring import Score, ScoreRequest
 SHORTEST = 64  # tokens, and as many beyond a window
 COMPARED = 24  # the last tokens, whose log-probabilities are compared
 GENERATED = 8  # as many for generation, where each takes a pass
-ALWAYS_ACCEPTED = 1e-5  # a mean gap this small is rounding, even in float32
+ALWAYS_ACCEPTED = 1e-4  # a mean gap this small is rounding, even in float32: GPT-2's logits come in steps of 1e-5
 NOISE_MULTIPLE = 4
 
 Scorer = Callable[[Sequence[ScoreRequest], Limits], Iterable[tuple[int, Score]]]

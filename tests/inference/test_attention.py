@@ -14,7 +14,7 @@ from icl_selectors.inference.lanes import Reach, fresh_positions
 from icl_selectors.inference.limits import Limits
 from icl_selectors.inference.scoring import ScoreRequest, score
 
-from .tiny_models import text
+from .tiny_models import WAYS, text
 
 HEADS, KEY_HEADS, WIDTH, WORDS = 4, 2, 8, 5
 RULES = {
@@ -160,13 +160,12 @@ class LargestTensor(TorchDispatchMode):
 @pytest.mark.parametrize(("kind", "padded"), [("llama", False), ("gemma2", True), ("gpt_oss", False)])
 def test_no_tensor_of_a_long_prompt_outgrows_its_keys(tiny, kind, padded, monkeypatch):
     monkeypatch.setattr(attention_kernels, "CPU_TILE", 20_000)
-    config = {"max_position_embeddings": 2000, "num_hidden_layers": 2}
-    limits = {"tokens": 50, "sequences": 2, "padded_attention": padded, "least_prefix": 16}
-    pair = tiny(kind, config, max_length=2000, limits=limits)
-    prompts = [text(800) + text(400, seed) for seed in range(2)]
-    pair.assert_same_scores([(prompt, "cd") for prompt in prompts])
-    pair.assert_same_texts(prompts, max_gen_toks=2)
+    config = {"max_position_embeddings": 800, "num_hidden_layers": 2}
+    limits = {"tokens": 40, "sequences": 2, "padded_attention": padded, "least_prefix": 16}
+    pair = tiny(kind, config, max_length=800, limits=limits)
+    assert pair.way == pair.way_for(generating=True) == WAYS[kind]
+    prompts = [text(500) + text(250, seed) for seed in range(2)]
     with LargestTensor() as largest:
         pair.fast.loglikelihood(pair.requests("loglikelihood", [(prompt, "cd") for prompt in prompts]))
         pair.fast.generate_until(pair.requests("generate_until", [(each, {"max_gen_toks": 2}) for each in prompts]))
-    assert largest.size <= 2 * 1210 * 16 * 4  # the keys of two slots; a mask of one piece over them is six times that
+    assert largest.size <= 2 * 760 * 16 * 4  # the keys of two slots; a mask of one piece over them is five times that

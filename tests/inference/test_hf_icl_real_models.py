@@ -4,7 +4,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-CITIES = ["Lima", "Oslo", "Hanoi", "Accra", "Quito", "Perth", "Kyoto", "Porto"]
+CITIES = ["Lima", "Oslo", "Hanoi", "Accra", "Quito", "Perth", "Kyoto", "Porto", "Tunis"]
 SHOTS = [
     f"weather in {city} on day {day}\t[IN:GET_WEATHER [SL:LOCATION {city} ] [SL:DAY {day} ] ]\n"
     for day, city in enumerate(CITIES)
@@ -12,7 +12,7 @@ SHOTS = [
 
 
 @pytest.mark.parametrize(
-    ("name", "shots"), [("EleutherAI/gpt-neo-125m", 8), ("distilbert/distilgpt2", 2), ("HuggingFaceTB/SmolLM2-135M", 2)]
+    ("name", "shots"), [("EleutherAI/gpt-neo-125m", 9), ("distilbert/distilgpt2", 2), ("HuggingFaceTB/SmolLM2-135M", 2)]
 )
 def test_same_scores_and_texts(back_ends, name, shots):
     model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)

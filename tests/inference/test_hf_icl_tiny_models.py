@@ -152,7 +152,7 @@ def test_half_precision_stays_close(tiny, kind, padded):
 
 @pytest.mark.parametrize(
     ("kind", "tokens_a_doc"),
-    [("gpt_neo", 10 + 2 + 2), ("qwen3", 10 + 2 + 2), ("qwen3_5_text", 9 + 3 + 3)],  # a fork ends a token early
+    [("gpt_neo", 10 + 2 + 2), ("gpt_neox", 10 + 2 + 2), ("qwen3_5_text", 9 + 3 + 3)],  # a fork ends a token early
 )
 def test_a_prompt_runs_once_for_all_choices_and_a_shared_prefix_once_for_all_prompts(tiny, kind, tokens_a_doc):
     pair = tiny(kind, limits={"tokens": 10})
@@ -280,6 +280,6 @@ def test_would_gain(tiny):
     assert not would_gain(pair.stock, pair.requests("loglikelihood", [("short", "c")]))
     assert not would_gain(pair.stock, [])
     assert not would_gain(pair.fast, scored)
-    assert would_gain(tiny("qwen3").stock, scored) and would_gain(tiny("bloom").stock, scored)
+    assert would_gain(tiny("gpt_neox").stock, scored) and would_gain(tiny("bloom").stock, scored)
     assert not would_gain(tiny("bloom").stock, pair.requests("generate_until", [(long, {})]))
     assert not would_gain(tiny(mixed_precision_dtype="bfloat16").stock, scored)
