@@ -13,6 +13,7 @@ from icl_selectors.errors import UnsuitableTaskError
 from icl_selectors.examples import fixed_labels
 from icl_selectors.harness.protocols import Doc, Task
 from icl_selectors.harness.tasks.borrowing import check_shown, query_for, writer_of
+from icl_selectors.harness.tasks.positions import are_positions
 from icl_selectors.harness.tasks.queries import QueryWriter, pool_text
 from icl_selectors.harness.tasks.questions import QuestionReader, frame, without_templates
 from icl_selectors.harness.tasks.shots import Shot, as_shot
@@ -155,12 +156,15 @@ class TaskPool:
 
     @cached_property
     def labels(self) -> list[str] | None:
-        return class_labels(self.examples) if all(entry.shot.answer for entry in self.entries) else None
+        has_answers = all(entry.shot.answer for entry in self.entries)
+        return class_labels(self.examples) if has_answers and self.voters != 0 else None
 
     @cached_property
     def voters(self) -> int | None:
-        """How many of a doc's best shots vote: all, the best one, or none where answers are letters for choices."""
-        return 0 if are_letters(self.examples) else None if fixed_labels(self.examples) else 1
+        """How many of a doc's best shots vote: all, the best one, or none where answers point to a row's options."""
+        if are_letters(self.examples) or are_positions([(one.doc, one.text, one.shot.answer) for one in self.entries]):
+            return 0
+        return None if fixed_labels(self.examples) else 1
 
     @cached_property
     def longest_answer(self) -> str:
