@@ -106,7 +106,8 @@ def _pools(runs: list[Run]) -> Iterable[str]:
     sizes: dict[str, dict[str, set[int]]] = defaultdict(lambda: defaultdict(set))
     for run in runs:
         if run.record and run.selected:
-            source = "+".join(run.record.pool_sources) or run.options.get("pool") or "the few-shot split"
+            splits = [name.removeprefix(f"{run.task}:") for name in run.record.pool_sources]
+            source = "+".join(splits) or run.options.get("pool") or "the few-shot split"
             sizes[source][run.task_label].add(run.record.pool_size)
     named = []
     for source, tasks in sizes.items():

@@ -124,7 +124,7 @@ def test_the_methods_name_the_versions_encoder_pool_and_seeds(write_run, tmp_pat
         limited(results)
         results["config"] |= {"model_dtype": "torch.float32", "model_sha": "0123456789"}
 
-    pool = {"pool_sources": {"train": 5010}}
+    pool = {"pool_sources": {"quiz:train": 5010}}
     knn = pool | {"options": {"encoder": "org/mini"}, "encoder_revision": "abcdef0123"}
     for seed in (1, 2):
         write_run("random", right(10), seed=seed, record=pool, edit_results=edit)
