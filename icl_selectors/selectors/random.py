@@ -1,10 +1,13 @@
 """The baseline."""
 
+import functools
+import math
 from collections.abc import Collection
 from itertools import islice
 from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field
 
 from icl_selectors.encoding.banned import as_mask
@@ -45,10 +48,20 @@ class RandomSelector(BaseSelector[RandomOptions]):
         return list(islice((row for row in map(int, rows) if row not in banned), k))
 
     def _streamed(self, random: np.random.Generator, k: int, banned: Collection[int]) -> list[int]:
-        """The first rows of an endless draw that are not banned. Banning any other row changes nothing."""
-        closed, found, size = as_mask(banned, len(self.pool)), dict[int, None](), 64
-        k = min(k, len(closed) - int(np.count_nonzero(closed)))
-        while len(found) < k:
-            rows, size = random.integers(len(closed), size=size), min(2 * size, 2**16)
-            found |= dict.fromkeys(rows[~closed[rows]].tolist())
-        return list(found)[:k]
+        """The first open rows on a walk through the shuffled pool. Banning any other row changes nothing."""
+        size, closed = len(self.pool), as_mask(banned, len(self.pool))
+        (order, places), start = _shuffle(self.seed, size), int(random.integers(size))
+        while math.gcd(stride := int(random.integers(size)), size) > 1:  # or the walk would miss rows
+            pass
+        rows = order[(start + stride * np.arange(min(size, 32 * k))) % size]
+        if len(rows := rows[~closed[rows]]) < k:  # few are open, so work out when the walk gets to each
+            rows = np.flatnonzero(~closed)
+            rows = rows[np.argsort((places[rows] - start) * pow(stride, -1, size) % size)]
+        return rows[:k].tolist()
+
+
+@functools.lru_cache(maxsize=1)
+def _shuffle(seed: int, size: int) -> tuple[NDArray[np.int64], NDArray[np.intp]]:
+    """The rows in a random order, and each one's place in it."""
+    order = np.random.default_rng([seed, 5]).permutation(size)
+    return order, np.argsort(order)
