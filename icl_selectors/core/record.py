@@ -28,6 +28,8 @@ class Record(BaseModel):
     options: dict[str, Any] = {}
     given_options: dict[str, Any] = {}
     default_options: list[str] = []  # those of the given ones that have the value they would have had anyway
+    sampler_file: str | None = None  # the name of the file that gave this task its selector
+    tuned: dict[str, Any] | None = None  # how `tune` chose that setting, and on which rows
     seed: int | None = None
     encoder_revision: str | None = None
     warnings: list[str] = []

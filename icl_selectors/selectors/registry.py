@@ -1,6 +1,5 @@
 """Makes a selector from a name, a class or an instance."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from icl_selectors.core.record import STOCK_SAMPLERS
@@ -48,9 +47,3 @@ def stock_name(sampler: Sampler | None) -> str | None:
     """The name of one of lm-eval's own samplers, if that is what was asked for."""
     name = sampler.strip().lower() if isinstance(sampler, str) else None
     return name if name in STOCK_SAMPLERS and name not in plugins.installed() else None
-
-
-def check_sampler(sampler: Sampler | None, options: Mapping[str, Any]) -> None:
-    """The value of `--fewshot_sampler` and its options, before anything slow."""
-    if sampler is not None and not stock_name(sampler):
-        make_selector(sampler, **options)

@@ -24,7 +24,7 @@ def add_flags(cli: Any) -> None:
         "--fewshot_sampler",
         metavar="<name>",
         help="Choose each question's shots with this selector, such as mlsm (`icl-select list` shows them all), "
-        "with your own as module:Class, or with lm-eval's first_n or default.",
+        "with your own as module:Class, with lm-eval's first_n or default, or for each task as FILE.yaml says.",
     )
     group.add_argument(
         "--fewshot_sampler_args",
@@ -53,7 +53,7 @@ def _execute(stock_execute: Callable[[argparse.Namespace], None], args: argparse
     try:
         flags["fewshot_sampler_args"] = parse_options(flags.get("fewshot_sampler_args"))
         if flags.get("fewshot_sampler") is not None:
-            from icl_selectors.selectors.registry import check_sampler
+            from icl_selectors.selectors.checking import check_sampler
 
             # Now, before the harness takes its time over the task index.
             check_sampler(flags["fewshot_sampler"], flags["fewshot_sampler_args"])

@@ -107,7 +107,6 @@ def _evaluate_with_shots(given: dict[str, Any], lm: LM, seed: int | None) -> Any
     from icl_selectors.harness.run.plan import Plan, in_order
     from icl_selectors.harness.run.selecting import RunSettings, select_for
     from icl_selectors.harness.run.what_ran import write_records
-    from icl_selectors.harness.tasks.sources import Sources
 
     given["samples"] = in_order(given["samples"])
     if (plan := given["task_dict"].get(compat.PLAN_KEY)) is None:  # the caller loaded the tasks and the model
@@ -115,7 +114,7 @@ def _evaluate_with_shots(given: dict[str, Any], lm: LM, seed: int | None) -> Any
         refuse_scored_tasks([lm], tasks)
         request = RunSettings(None, {}, scorer, None, given["limit"], given["samples"], seed)
         with scorer.selecting_beside():
-            plan = Plan(given["task_dict"], *select_for(tasks, request, Sources(None, {"tasks": tasks})))
+            plan = Plan(given["task_dict"], *select_for({"tasks": tasks}, request))
     server.adopt_length_limit(lm, plan.model_args)
     settings = {
         "system_instruction": given["system_instruction"],

@@ -11,6 +11,7 @@ from lm_eval.defaults import DEFAULT_OTHER_SEED, DEFAULT_RANDOM_SEED
 from lm_eval.utils import set_torch_seed
 
 from icl_selectors.core.pairs import model_arguments, parse_options
+from icl_selectors.core.sampler_file import names_a_file
 from icl_selectors.core.scorer import Scorer
 from icl_selectors.core.secrets import scrub, without_secrets
 from icl_selectors.errors import SelectorError
@@ -20,9 +21,9 @@ from icl_selectors.harness.protocols import TaskManager
 from icl_selectors.harness.run.selecting import RunSettings, Samples, Visitor, select_for
 from icl_selectors.harness.run.stock_task import StockTask
 from icl_selectors.harness.run.task_selection import TaskSelection
-from icl_selectors.harness.tasks.sources import Sources
 from icl_selectors.selection.typed import check_shots
-from icl_selectors.selectors.registry import Sampler, check_sampler
+from icl_selectors.selectors.checking import check_sampler
+from icl_selectors.selectors.registry import Sampler
 
 
 @dataclass
@@ -75,10 +76,11 @@ def plan_run(
     refuse_scored_tasks(backends, loaded["tasks"])
     samples = in_order(samples)
     request = RunSettings(fewshot_sampler, options, scorer, num_fewshot, limit, samples, fewshot_random_seed, dry_run)
-    plan = Plan(loaded, *select_for(loaded["tasks"], request, Sources(task_manager, loaded)))
+    plan = Plan(loaded, *select_for(loaded, request, task_manager))
     records = [one.record for one in plan.selected.values()] + [one.record for one in plan.stock.values()]
     if fewshot_sampler is not None and records:
-        plan.flags = {"fewshot_sampler": records[0].selector, "fewshot_sampler_args": options}
+        named = str(fewshot_sampler) if names_a_file(fewshot_sampler) else records[0].selector
+        plan.flags = {"fewshot_sampler": named, "fewshot_sampler_args": options}
     plan.arguments = seeds | {"tasks": list(tasks), "task_manager": task_manager, "num_fewshot": num_fewshot}
     plan.arguments |= {"limit": limit, "samples": samples, "fewshot_random_seed": fewshot_random_seed}
     return plan

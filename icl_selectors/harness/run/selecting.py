@@ -13,9 +13,9 @@ from lm_eval.evaluator_utils import get_sample_size
 
 from icl_selectors.core.scorer import Scorer
 from icl_selectors.errors import NoEffectError, SelectorError, UnsuitableTaskError, log
-from icl_selectors.harness.patching.yaml_form import named_sampler
-from icl_selectors.harness.protocols import Task
+from icl_selectors.harness.protocols import Task, TaskManager
 from icl_selectors.harness.run import sharing
+from icl_selectors.harness.run.assignments import Assignment, assign
 from icl_selectors.harness.run.replaying import selection_kind
 from icl_selectors.harness.run.stock_task import StockTask
 from icl_selectors.harness.run.task_selection import TaskSelection
@@ -42,18 +42,12 @@ class RunSettings:
 
 
 def select_for(
-    tasks: Mapping[str, Task], request: RunSettings, sources: Sources
+    loaded: Mapping[str, Any], request: RunSettings, manager: TaskManager | None = None
 ) -> tuple[dict[str, TaskSelection], dict[str, StockTask]]:
     """The tasks with selected shots, and those that keep lm-eval's. Every task is checked before any is worked on."""
-    if baseline := stock_name(request.sampler):
-        if request.options:
-            log.warning(
-                f"{baseline} is lm-eval's own sampler, so the options {', '.join(request.options)} have no effect."
-            )
-        return {}, {name: StockTask(task, baseline) for name, task in tasks.items()}
-    run = _Selecting(tasks, request)
+    run = _Selecting(loaded["tasks"], assign(loaded, request.sampler, request.options, request.num_fewshot), request)
     try:
-        run.read(Library(sources))
+        run.read(Library(Sources(manager, loaded)))
         run.attach()
         if request.dry_run:
             run.visit(request.dry_run)
@@ -63,20 +57,18 @@ def select_for(
     finally:
         if encoders := sys.modules.get("icl_selectors.encoding.forward"):
             encoders.unload()
+    for name, one in (*run.selected.items(), *run.stock.items()):
+        one.record.update(run.assigned[name].notes)
     return run.selected, run.stock
 
 
 class _Selecting:
-    def __init__(self, tasks: Mapping[str, Task], request: RunSettings) -> None:
-        self._tasks, self._request = tasks, request
-        named = {
-            name: request.sampler or getattr(named_sampler(task), "selector", None) for name, task in tasks.items()
-        }
-        self._samplers = {name: sampler for name, sampler in named.items() if sampler is not None}
-        if request.options and not self._samplers:
-            raise SelectorError("--fewshot_sampler_args needs --fewshot_sampler, or a task that names a selector.")
+    def __init__(self, tasks: Mapping[str, Task], assigned: Mapping[str, Assignment], request: RunSettings) -> None:
+        self._tasks, self.assigned, self._request = tasks, assigned, request
+        baselines = {name: stock_name(one.sampler) for name, one in assigned.items()}
+        self._samplers = {name: one.sampler for name, one in assigned.items() if not baselines[name]}
         self.selected: dict[str, TaskSelection] = {}
-        self.stock: dict[str, StockTask] = {}
+        self.stock = {name: StockTask(tasks[name], baseline) for name, baseline in baselines.items() if baseline}
         self._work: dict[str, tuple[Sequence[int], int]] = {}
         self._sharing: dict[object, list[str]] = defaultdict(list)
 
@@ -89,8 +81,8 @@ class _Selecting:
         seed = DEFAULT_OTHER_SEED if request.seed is None else request.seed
         for name, count in shots.items():
             with self._keeping_stock([name]):
-                sampler = self._samplers[name]
-                selection = selection_kind(sampler)(self._tasks[name], sampler, request.options, seed, library)
+                sampler, options = self._samplers[name], self.assigned[name].options
+                selection = selection_kind(sampler)(self._tasks[name], sampler, options, seed, library)
                 positions = _positions(selection, request.limit, (request.samples or {}).get(name))
                 self._work[name] = (positions, count or selection.default_shots)
                 self.selected[name] = selection
@@ -103,10 +95,11 @@ class _Selecting:
                 sharing.attach([self.selected[name] for name in names], self._request.scorer)
                 for name in names:
                     self.selected[name].source.check(self._work[name][1])
-        if "pool" in self._request.options and not self.selected:  # a slip in it must not pass for a finished run
-            self._stop_at_a_refusal()
+        if not self.selected and any("pool" in one.options for one in self.assigned.values()):
+            self._stop_at_a_refusal()  # a slip in it must not pass for a finished run
         for kept in self.stock.values():
-            kept.warn()
+            if kept.error:
+                kept.warn()
 
     def visit(self, visitor: Visitor) -> None:
         for name, selection in self.selected.items():
@@ -160,13 +153,16 @@ class _Selecting:
                 )
                 self.selected.pop(name, None)
                 self.stock[name] = StockTask(self._tasks[name], title, error)
-            if sum(not isinstance(kept.error, NoEffectError) for kept in self.stock.values()) == len(self._tasks):
+            if len(self._refusals()) == len(self._tasks):
                 self._stop_at_a_refusal()
 
+    def _refusals(self) -> dict[str, UnsuitableTaskError]:
+        errors = {name: kept.error for name, kept in self.stock.items() if kept.error}
+        return {name: error for name, error in errors.items() if not isinstance(error, NoEffectError)}
+
     def _stop_at_a_refusal(self) -> None:
-        for name, kept in self.stock.items():
-            if not isinstance(kept.error, NoEffectError):
-                raise SelectorError(f"{name}: {kept.error}") from kept.error
+        for name, error in self._refusals().items():
+            raise SelectorError(f"{name}: {error}") from error
 
 
 def refuse_ignored_controls(selections: Collection[TaskSelection]) -> None:

@@ -1,0 +1,101 @@
+"""`--fewshot_sampler FILE.yaml`."""
+
+import pytest
+
+from icl_selectors import SelectorError
+from icl_selectors.core.sampler_file import SamplerFile, TaskSetting
+
+MIXED = """
+default: {sampler: bm25, num_fewshot: 2}
+tasks:
+  "p*": random(order=descending)
+  pair: {sampler: first_n, num_fewshot: 1}
+  pair_b:
+    sampler: BM25
+    options: {k1: 2}
+    num_fewshot: 5
+    tuned: {held_out_rows: [3, 4]}
+  tagged: {sampler: bm25, num_fewshot: 0}
+"""
+
+
+@pytest.fixture
+def file(tmp_path):
+    def write(text):
+        (tmp_path / "best.yaml").write_text(text)
+        return str(tmp_path / "best.yaml")
+
+    return write
+
+
+@pytest.fixture
+def suite(task):
+    from lm_eval.api.group import Group
+    from lm_eval.api.task import ConfigurableTask
+
+    pair = Group("pair")
+    for name in ("pair_a", "pair_b"):
+        pair.add(ConfigurableTask(config=task(task=name)))
+    return [pair, task(task="plain"), task(task="rest"), task(task="zero", tag="tagged")]
+
+
+def prompts(results, name):
+    return [sample["arguments"][0][0] for sample in results["samples"][name]]
+
+
+def test_a_name_goes_before_a_group_a_pattern_and_the_default(evaluate, task, suite, file):
+    results = evaluate(suite, file(MIXED))
+    records = results["fewshot_sampler"]
+    shots = {name: prompts(results, name)[0].count("Q:") - 1 for name in results["samples"]}
+    assert {name: (record["selector"], shots[name]) for name, record in records.items()} == {
+        "pair_a": ("first_n", 1),
+        "pair_b": ("bm25", 5),
+        "plain": ("random", 3),
+        "rest": ("bm25", 2),
+        "zero": ("default", 0),
+    }
+    assert prompts(results, "pair_b") == prompts(evaluate(task(), "bm25", "k1=2", num_fewshot=5), "mine")
+    assert records["pair_b"]["tuned"] == {"held_out_rows": [3, 4], "changed_since": []}
+    assert records["pair_a"]["sampler_file"] == "best.yaml" and "tuned" not in records["rest"]
+
+
+def test_flags_win_and_the_record_says_so(evaluate, task, file, warnings_logged):
+    results = evaluate([task(task="pair_b"), task(task="plain")], file(MIXED), "b=0.5", num_fewshot=4)
+    tuned, plain = results["fewshot_sampler"]["pair_b"], results["fewshot_sampler"]["plain"]
+    assert (tuned["mean_shots"], tuned["options"]["b"], plain["mean_shots"]) == (4, 0.5, 4)
+    assert tuned["tuned"]["changed_since"] == ["b", "num_fewshot"]
+    assert "takes the setting for pair, tagged" in warnings_logged[0] and "replaces the shots" in warnings_logged[1]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("default: theirs:Selector", "author's code: sampler theirs:Selector"),
+        ("default: {sampler: bm25, options: {query: '{{text.upper()}}'}}", "author's code: option query"),
+        ("default: bm25(pool=theirs.yaml:train)", "author's code: option pool"),
+        ("default: bm25(fixed=1,fixed_by=theirs:Selector)", "author's code: option fixed_by"),
+        ("default: !!python/object/apply:os.getcwd []", "plain values only"),
+        ("format_version: 2\ndefault: bm25", "has format 2"),
+        ("defualt: bm25", "Did you mean 'default'"),
+        ("default: {sampler: bm25, shots: 3}", "default: Unknown key 'shots'"),
+        ("default: bm26", "Did you mean 'bm25'"),
+        ("default: bm25(k2=1)", "Unknown bm25 option 'k2'"),
+        ("default: first_n(order=random)", "takes no options"),
+        ("tasks: {mein: bm25}", "no setting for any task of this run"),
+        ("", "at least default or tasks"),
+    ],
+)
+def test_what_is_wrong_or_unsafe_is_named(evaluate, task, file, text, message):
+    with pytest.raises(SelectorError, match=message):
+        evaluate(task(), file(text))
+
+
+def test_a_trusted_file_may_hold_a_template(evaluate, task, file):
+    results = evaluate(task(), file("default: {sampler: bm25, options: {query: '{{text|upper}}'}}"), "trust_file=true")
+    assert results["samples"]["mine"][0]["fewshot_details"]["query"].isupper()
+
+
+def test_what_is_written_reads_back(tmp_path):
+    setting = TaskSetting(sampler="knn", options={"prefix": "query: "}, num_fewshot=0, tuned={"rows": [1]})
+    SamplerFile(tasks={"no": setting}).write(tmp_path / "best.yaml")
+    assert SamplerFile.read(tmp_path / "best.yaml").tasks == {"no": setting}
