@@ -15,7 +15,7 @@ tasks:
     options: {k1: 2}
     num_fewshot: 5
     tuned: {held_out_rows: [3, 4]}
-  tagged: {sampler: bm25, num_fewshot: 0}
+  zero: {sampler: bm25, num_fewshot: 0}
 """
 
 
@@ -36,7 +36,7 @@ def suite(task):
     pair = Group("pair")
     for name in ("pair_a", "pair_b"):
         pair.add(ConfigurableTask(config=task(task=name)))
-    return [pair, task(task="plain"), task(task="rest"), task(task="zero", tag="tagged")]
+    return [pair, task(task="plain"), task(task="rest"), task(task="zero")]
 
 
 def prompts(results, name):
@@ -59,12 +59,25 @@ def test_a_name_goes_before_a_group_a_pattern_and_the_default(evaluate, task, su
     assert records["pair_a"]["sampler_file"] == "best.yaml" and "tuned" not in records["rest"]
 
 
+def test_a_tag_is_found_in_the_index(file, tmp_path):
+    from lm_eval.tasks import TaskManager
+
+    from icl_selectors.harness.patching.patches import TASK_CONFIGS
+    from icl_selectors.harness.run.plan import plan_run
+
+    path = file("default: random\ntasks: {toys: bm25}")
+    (folder := tmp_path / "tasks").mkdir()
+    (folder / "toy.yaml").write_text(f"include: {TASK_CONFIGS / 'icl_demo.yaml'}\ntask: toy\ntag: toys")
+    manager = TaskManager(include_defaults=False, include_path=folder)
+    assert plan_run(tasks=["toy"], task_manager=manager, fewshot_sampler=path).selected["toy"].record.selector == "bm25"
+
+
 def test_flags_win_and_the_record_says_so(evaluate, task, file, warnings_logged):
     results = evaluate([task(task="pair_b"), task(task="plain")], file(MIXED), "b=0.5", num_fewshot=4)
     tuned, plain = results["fewshot_sampler"]["pair_b"], results["fewshot_sampler"]["plain"]
     assert (tuned["mean_shots"], tuned["options"]["b"], plain["mean_shots"]) == (4, 0.5, 4)
     assert tuned["tuned"]["changed_since"] == ["b", "num_fewshot"]
-    assert "takes the setting for pair, tagged" in warnings_logged[0] and "replaces the shots" in warnings_logged[1]
+    assert "takes the setting for pair, zero" in warnings_logged[0] and "replaces the shots" in warnings_logged[1]
 
 
 @pytest.mark.parametrize(

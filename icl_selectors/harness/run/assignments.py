@@ -10,7 +10,7 @@ from icl_selectors.core.record import STOCK
 from icl_selectors.core.sampler_file import SamplerFile, TaskSetting, names_a_file
 from icl_selectors.errors import SelectorError, log
 from icl_selectors.harness.patching.yaml_form import named_sampler
-from icl_selectors.harness.protocols import Task
+from icl_selectors.harness.protocols import Task, TaskManager
 from icl_selectors.selectors.checking import TRUST, checked_file, options_for
 from icl_selectors.selectors.registry import Sampler, stock_name
 
@@ -23,7 +23,11 @@ class Assignment:
 
 
 def assign(
-    loaded: Mapping[str, Any], sampler: Sampler | None, options: Mapping[str, Any], num_fewshot: int | None
+    loaded: Mapping[str, Any],
+    sampler: Sampler | None,
+    options: Mapping[str, Any],
+    num_fewshot: int | None,
+    manager: TaskManager | None,
 ) -> dict[str, Assignment]:
     """A task that is left out has no selector. A file's numbers of shots are set in the tasks."""
     tasks: Mapping[str, Task] = loaded["tasks"]
@@ -31,7 +35,7 @@ def assign(
     if names_a_file(sampler):
         path = Path(str(sampler)).expanduser()
         file, options = checked_file(path, options), {name: one for name, one in options.items() if name != TRUST}
-        filed, sampler = dict(_from_file(path, file, loaded, options, num_fewshot)), None
+        filed, sampler = dict(_from_file(path, file, tasks, _groups(loaded, manager), options, num_fewshot)), None
     elif options and (baseline := stock_name(sampler)):
         log.warning(f"{baseline} is lm-eval's own sampler, so the options {', '.join(options)} have no effect.")
     named = {name: sampler or getattr(named_sampler(task), "selector", None) for name, task in tasks.items()}
@@ -44,11 +48,14 @@ def assign(
 
 
 def _from_file(
-    path: Path, file: SamplerFile, loaded: Mapping[str, Any], flags: Mapping[str, Any], num_fewshot: int | None
+    path: Path,
+    file: SamplerFile,
+    tasks: Mapping[str, Task],
+    groups: Mapping[str, list[str]],
+    flags: Mapping[str, Any],
+    num_fewshot: int | None,
 ) -> Iterator[tuple[str, Assignment]]:
     """Flags win over the file. What was tuned is then not what runs, so the record names them."""
-    tasks, members = loaded["tasks"], _members(loaded)
-    groups = {name: [group for group, own in members.items() if name in own] + _tags(tasks[name]) for name in tasks}
     entries = {name: file.entry_for(name, groups[name]) for name in tasks}
     settings = {name: file.default if entry is None else file.tasks[entry] for name, entry in entries.items()}
     if unused := [entry for entry in file.tasks if entry not in entries.values()]:
@@ -79,12 +86,11 @@ def _with_shots(task: Task, setting: TaskSetting) -> str:
     return STOCK if setting.num_fewshot == 0 else setting.sampler
 
 
-def _members(loaded: Mapping[str, Any]) -> dict[str, set[str]]:
-    """The tasks of each group, the smallest group first."""
-    groups = loaded.get("groups", {}).items()
-    members = {name: {task.task_name for task in group.get_all_tasks()} for name, group in groups}
-    return dict(sorted(members.items(), key=lambda item: len(item[1])))
-
-
-def _tags(task: Task) -> list[str]:
-    return [tags] if isinstance(tags := task.config.tag, str) else list(tags or ())
+def _groups(loaded: Mapping[str, Any], manager: TaskManager | None) -> dict[str, list[str]]:
+    """Each task's groups, the smallest first, and then its tags, which only the index keeps."""
+    members = {name: {task.task_name for task in one.get_all_tasks()} for name, one in loaded["groups"].items()}
+    by_size, index = sorted(members, key=lambda name: len(members[name])), manager.task_index if manager else {}
+    return {
+        task: [group for group in by_size if task in members[group]] + sorted(getattr(index.get(task), "tags", ()))
+        for task in loaded["tasks"]
+    }

@@ -45,7 +45,8 @@ def select_for(
     loaded: Mapping[str, Any], request: RunSettings, manager: TaskManager | None = None
 ) -> tuple[dict[str, TaskSelection], dict[str, StockTask]]:
     """The tasks with selected shots, and those that keep lm-eval's. Every task is checked before any is worked on."""
-    run = _Selecting(loaded["tasks"], assign(loaded, request.sampler, request.options, request.num_fewshot), request)
+    assigned = assign(loaded, request.sampler, request.options, request.num_fewshot, manager)
+    run = _Selecting(loaded["tasks"], assigned, request)
     try:
         run.read(Library(Sources(manager, loaded)))
         run.attach()
@@ -58,13 +59,13 @@ def select_for(
         if encoders := sys.modules.get("icl_selectors.encoding.forward"):
             encoders.unload()
     for name, one in (*run.selected.items(), *run.stock.items()):
-        one.record.update(run.assigned[name].notes)
+        one.record.update(assigned[name].notes)
     return run.selected, run.stock
 
 
 class _Selecting:
     def __init__(self, tasks: Mapping[str, Task], assigned: Mapping[str, Assignment], request: RunSettings) -> None:
-        self._tasks, self.assigned, self._request = tasks, assigned, request
+        self._tasks, self._assigned, self._request = tasks, assigned, request
         baselines = {name: stock_name(one.sampler) for name, one in assigned.items()}
         self._samplers = {name: one.sampler for name, one in assigned.items() if not baselines[name]}
         self.selected: dict[str, TaskSelection] = {}
@@ -81,7 +82,7 @@ class _Selecting:
         seed = DEFAULT_OTHER_SEED if request.seed is None else request.seed
         for name, count in shots.items():
             with self._keeping_stock([name]):
-                sampler, options = self._samplers[name], self.assigned[name].options
+                sampler, options = self._samplers[name], self._assigned[name].options
                 selection = selection_kind(sampler)(self._tasks[name], sampler, options, seed, library)
                 positions = _positions(selection, request.limit, (request.samples or {}).get(name))
                 self._work[name] = (positions, count or selection.default_shots)
@@ -95,7 +96,7 @@ class _Selecting:
                 sharing.attach([self.selected[name] for name in names], self._request.scorer)
                 for name in names:
                     self.selected[name].source.check(self._work[name][1])
-        if not self.selected and any("pool" in one.options for one in self.assigned.values()):
+        if not self.selected and any("pool" in one.options for one in self._assigned.values()):
             self._stop_at_a_refusal()  # a slip in it must not pass for a finished run
         for kept in self.stock.values():
             if kept.error:
