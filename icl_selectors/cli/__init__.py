@@ -13,6 +13,7 @@ COMMANDS = {
     "compare": ("compare", "compare models and selectors, and write a report"),
     "tune": ("tune", "choose a selector and a shot count for a model, without the test set"),
     "report": ("report", "write a report on a folder of lm-eval results"),
+    "audit": ("audit", "find docs that their shots hold in other words, and score the rest"),
     "pick": ("pick", "show the shots for a query or a doc, or export a task's selections"),
     "fit": ("fit", "train a selector and save it to a folder"),
     "analyze": ("analyze", "the paper's analyses of a task, as figures and CSV"),

@@ -19,12 +19,18 @@ def add_report_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--average", action="store_true", default=None, help="add the unweighted mean over tasks")
 
 
+def output_folder(args: argparse.Namespace) -> Path:
+    first = args.paths[0]
+    return args.output_path or (first if first.is_dir() else first.parent)
+
+
 def run(args: argparse.Namespace) -> None:
     from icl_selectors.core.pairs import split_list
     from icl_selectors.report.build import build_report
     from icl_selectors.report.output import publish
 
-    metrics = split_list(args.metrics or "")
-    report = build_report(args.paths, baseline=args.baseline, metrics=metrics, average=bool(args.average))
-    first = args.paths[0]
-    publish(report, args.output_path or (first if first.is_dir() else first.parent))
+    metrics, folder = split_list(args.metrics or ""), output_folder(args)
+    report = build_report(
+        args.paths, baseline=args.baseline, metrics=metrics, average=bool(args.average), output=folder
+    )
+    publish(report, folder)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from icl_selectors.core.record import STOCK
 from icl_selectors.core.study_state import StudyState
+from icl_selectors.report.audited import Audit, current_audit
 from icl_selectors.report.baselines import compare_selectors
 from icl_selectors.report.caveats import caveats
 from icl_selectors.report.checkpoints import models_in_order
@@ -35,6 +36,7 @@ class Report:
     methods: str
     texts: TextTable
     published_source: str | None
+    audit: Audit | None
 
     @property
     def is_large(self) -> bool:
@@ -50,8 +52,14 @@ class Report:
 
 
 def build_report(
-    paths: Sequence[Path], *, baseline: str | None = None, metrics: Sequence[str] = (), average: bool = False
+    paths: Sequence[Path],
+    *,
+    baseline: str | None = None,
+    metrics: Sequence[str] = (),
+    average: bool = False,
+    output: Path | None = None,
 ) -> Report:
+    """An audit is looked for in `output`, and then where the first path is."""
     findings, states = find_runs(paths)
     study = states[0] if len(states) == 1 else StudyState()
     notes = findings.notes
@@ -73,15 +81,18 @@ def build_report(
     compare_models(panels)
     if study.published:
         add_published(panels, study.published)
+    home = paths[0] if paths[0].is_dir() else paths[0].parent
+    audit = current_audit([output or home, home], runs, findings.texts, notes)
     return Report(
         title=study.title or "Few-shot selectors compared",
         panels=panels,
         comparisons=comparisons,
-        opening=opening(panels) + _unfinished(states),
+        opening=opening(panels) + ([audit.opening()] if audit else []) + _unfinished(states),
         notes=merged(notes + caveats(runs, panels)),
         methods=methods(panels),
         texts=findings.texts,
         published_source=study.published.source if study.published else None,
+        audit=audit,
     )
 
 
@@ -109,5 +120,6 @@ def _usable_metrics(study: StudyState, runs: list[Run], notes: list[str]) -> lis
 
 def _sort_rows(panel: Panel, models: list[str]) -> None:
     """By model, then shot count, with the selectors that need no thought first and the others as they ran."""
-    selectors = [ZERO_SHOT, STOCK, "random", *panel.selectors]
+    drawn = [row.selector for row in panel.rows if row.method == "random"]
+    selectors = [ZERO_SHOT, STOCK, "random", *drawn, *panel.selectors]
     panel.rows.sort(key=lambda row: (models.index(row.model), row.shots or 0, selectors.index(row.selector)))

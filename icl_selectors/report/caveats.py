@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from icl_selectors.core.plural import counted
-from icl_selectors.core.record import Record
+from icl_selectors.core.record import CONTAMINATION_REMEDY, Record
 from icl_selectors.report import wording
 from icl_selectors.report.labels import listed
 from icl_selectors.report.notes import Note
@@ -20,6 +20,7 @@ _COUNTED = {
     "rows_without_answer": "Pool rows with an empty answer, which are never shots",
     "docs_with_near_copy": "Docs with a near-copy among their shots, from which a model can copy the answer (the most "
     "for any selector)",
+    "docs_with_answer_in_shots": "Docs with their own answer among their shots (the most for any selector)",
 }
 
 
@@ -162,3 +163,5 @@ def _counts(runs: list[Run]) -> Iterable[str]:
         if highest:
             tasks = sorted(highest, key=highest.__getitem__, reverse=True)
             yield f"{sentence}: {listed(f'{highest[task]:,} in {task}' for task in tasks)}."
+    if any(run.record and (run.record.docs_with_near_copy or run.record.docs_with_answer_in_shots) for run in runs):
+        yield f"Where shots may give docs away, {CONTAMINATION_REMEDY}"

@@ -7,16 +7,22 @@ from icl_selectors.errors import SelectorError
 from icl_selectors.report.build import Report
 from icl_selectors.report.latex import latex_table
 from icl_selectors.report.page import html_page
-from icl_selectors.report.summary import differences_csv, summary_csv
+from icl_selectors.report.summary import audit_scores_csv, differences_csv, summary_csv, suspects_csv
 from icl_selectors.report.terminal import terminal_text
 
-FILES = ("summary.csv", "table.tex", "report.html", "model_differences.csv")
+FILES = {
+    "summary.csv": summary_csv,
+    "table.tex": latex_table,
+    "report.html": html_page,
+    "model_differences.csv": differences_csv,
+    "suspects.csv": suspects_csv,
+    "audit_scores.csv": audit_scores_csv,
+}
 
 
 def publish(report: Report, folder: Path) -> None:
-    """Prints the tables, and writes FILES into `folder`: the last only if there are several models."""
-    contents = (summary_csv(report), latex_table(report), html_page(report), differences_csv(report))
-    texts = dict(zip(FILES, contents, strict=True))
+    """Prints the tables, and writes into `folder` those of FILES that have something to say."""
+    texts = {name: write(report) for name, write in FILES.items()}
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for name, text in texts.items():

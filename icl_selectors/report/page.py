@@ -10,9 +10,10 @@ from itertools import cycle
 import jinja2
 
 from icl_selectors.core.record import STOCK
-from icl_selectors.report import wording
+from icl_selectors.report import audit_tables, wording
 from icl_selectors.report.build import Report
 from icl_selectors.report.comparisons import order_verdict, shown_leads
+from icl_selectors.report.dial import plot_by_similarity
 from icl_selectors.report.documents import pack_docs
 from icl_selectors.report.labels import ZERO_SHOT, short_labels
 from icl_selectors.report.overview import Overview, overview
@@ -51,6 +52,7 @@ def html_page(report: Report) -> str:
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         colours=colours,
         wording=wording,
+        audit_tables=audit_tables,
         shown=[],  # the template adds the headings that it uses, to explain them at the end
         meanings=wording.meanings()
         | {"Paper": f"From {report.published_source}. In parentheses where it is not comparable."},
@@ -97,4 +99,5 @@ def _plots(panel: Panel, colours: dict[str, str], is_headline: bool) -> dict[str
     plots = {"Score by step": plot_by_step(panel, colours)}
     if is_headline:
         plots |= {"Score by shot count": plot_by_shots(panel, colours), "Score by cost": plot_by_cost(panel, colours)}
+        plots["Score by max_similarity"] = plot_by_similarity(panel, colours)
     return {title: plot for title, plot in plots.items() if plot}

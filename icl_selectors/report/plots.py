@@ -45,6 +45,7 @@ class Plot:
 
     svg_in_base64: str
     legend: dict[str, str]  # each selector's marker
+    colours: Mapping[str, str]
     width: int  # pixels
 
 
@@ -69,11 +70,11 @@ def plot_by_step(panel: Panel, colours: Mapping[str, str]) -> Plot | None:
         place = places[row]
         return f"{place and place.series}, {wording.shot_count(row.shots)}"
 
-    return _plot(panel, list(steps), colours, steps.__getitem__, finish, title)
+    return draw(panel, list(steps), colours, steps.__getitem__, finish, title)
 
 
 def plot_by_shots(panel: Panel, colours: Mapping[str, str]) -> Plot | None:
-    rows = [row for row in _of_last_checkpoints(panel) if row.shots is not None]
+    rows = [row for row in of_last_checkpoints(panel) if row.shots is not None]
     counts = sorted({row.shots or 0 for row in rows})
     if len(counts) < 2:
         return None
@@ -88,11 +89,11 @@ def plot_by_shots(panel: Panel, colours: Mapping[str, str]) -> Plot | None:
         step = (counts[-1] - counts[0]) * min(0.025, 0.12 / len(selectors))
         return (row.shots or 0) + step * (selectors.index(row.selector) - (len(selectors) - 1) / 2)
 
-    return _plot(panel, rows, colours, position, finish)
+    return draw(panel, rows, colours, position, finish)
 
 
 def plot_by_cost(panel: Panel, colours: Mapping[str, str]) -> Plot | None:
-    costed = [row for row in _of_last_checkpoints(panel) if "cold_seconds" in row.facts]
+    costed = [row for row in of_last_checkpoints(panel) if "cold_seconds" in row.facts]
     most_shots = max((row.shots or 0 for row in costed), default=0)
     rows = [row for row in costed if (row.shots or 0) == most_shots]
     if len({row.selector for row in rows}) < 2:
@@ -106,16 +107,16 @@ def plot_by_cost(panel: Panel, colours: Mapping[str, str]) -> Plot | None:
         axes.set_xlim(low / 3.2, high * 3.2)  # at least a decade, so that there is a tick to read
         axes.set_xlabel(f"seconds to select {counted(most_shots, 'shot') if most_shots else 'the shots'}, empty cache")
 
-    return _plot(panel, rows, colours, lambda row: max(row.facts["cold_seconds"], _LEAST_SECONDS), finish)
+    return draw(panel, rows, colours, lambda row: max(row.facts["cold_seconds"], _LEAST_SECONDS), finish)
 
 
-def _of_last_checkpoints(panel: Panel) -> list[Row]:
+def of_last_checkpoints(panel: Panel) -> list[Row]:
     """Thirty checkpoints would make thirty plots."""
     earlier = {run.model for runs in series_of([row.runs[0] for row in panel.rows]).values() for run in runs[:-1]}
     return [row for row in panel.rows if row.model not in earlier]
 
 
-def _plot(
+def draw(
     panel: Panel,
     rows: list[Row],
     colours: Mapping[str, str],
@@ -148,4 +149,4 @@ def _plot(
             finish(axes)
         svg = io.StringIO()
         figure.savefig(svg, format="svg", metadata={"Date": None})
-    return Plot(base64.b64encode(svg.getvalue().encode()).decode(), legend, round(96 * figure.get_figwidth()))
+    return Plot(base64.b64encode(svg.getvalue().encode()).decode(), legend, colours, round(96 * figure.get_figwidth()))

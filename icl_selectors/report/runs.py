@@ -84,7 +84,7 @@ class Run:
 
     @property
     def is_multiple_choice(self) -> bool:
-        return any(doc.has_choices for doc in self.logged_docs)
+        return any(doc.choices for doc in self.logged_docs)
 
     @cached_property
     def empty_answers(self) -> int:

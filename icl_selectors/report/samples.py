@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+import sys
 from array import array
 from collections import defaultdict
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from icl_selectors.core.answers import read_answer
+from icl_selectors.core.answers import read_answer, read_golds
 from icl_selectors.core.copying import Ballot, read_ballot
 
 SHOWN_CHARACTERS = 2000
@@ -39,6 +40,7 @@ class Shots:
     trimmed: int
     vote: str | None
     vote_correct: bool
+    has_own_answer: bool | None
 
 
 @dataclass(slots=True)
@@ -49,7 +51,8 @@ class Doc:
     target: str
     answer: str
     answer_by_length: str  # the choice that acc_norm counts
-    has_choices: bool
+    golds: tuple[str, ...]
+    choices: tuple[str, ...]
     empty: bool  # the model was to write an answer, and wrote none
     metrics: dict[str, float]
     shots: Shots | None
@@ -99,7 +102,9 @@ def _doc(sample: dict[str, Any], texts: TextTable) -> Doc:
         target=shorten(target),
         answer=shorten(answer.text),
         answer_by_length=shorten(answer.text_by_length),
-        has_choices=bool(answer.choices),
+        # Interned, since every run of the task has the same.
+        golds=tuple(sys.intern(shorten(gold)) for gold in read_golds(sample, answer)),
+        choices=tuple(map(sys.intern, answer.choices)),
         # Before the task's filter, which may put a word of its own in the place of nothing.
         empty=answer.generated and not any(str(text).strip() for text in sample.get("resps", [[answer.text]])[0]),
         metrics={name: float(sample[name]) for name in sample["metrics"] if isinstance(sample[name], int | float)},
@@ -117,4 +122,5 @@ def _shots(fewshot: dict[str, Any], details: dict[str, Any], texts: TextTable) -
         trimmed=details["trimmed"],
         vote=None if details["vote"] is None else shorten(details["vote"]),
         vote_correct=bool(details["vote_correct"]),
+        has_own_answer=details.get("answer_in_shots"),
     )

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from icl_selectors.core.escaping import csv_text
 from icl_selectors.core.statistics import Difference
+from icl_selectors.report import audit_tables
 from icl_selectors.report.build import Report
 from icl_selectors.report.columns import COLUMNS
 from icl_selectors.report.panels import Lead, Panel, Row
@@ -28,6 +29,15 @@ def differences_csv(report: Report) -> str:
             for lead in leads
         ]
     )
+
+
+def suspects_csv(report: Report) -> str:
+    """Empty with no current audit, as the next is."""
+    return csv_text(audit_tables.suspect_rows(report.audit)) if report.audit else ""
+
+
+def audit_scores_csv(report: Report) -> str:
+    return _csv(audit_tables.score_records(report.audit, report.panels)) if report.audit else ""
 
 
 def _csv(records: Sequence[Mapping[str, object]]) -> str:

@@ -8,7 +8,7 @@ from tabulate import tabulate
 
 from icl_selectors.core.escaping import visible
 from icl_selectors.core.plural import counted
-from icl_selectors.report import wording
+from icl_selectors.report import audit_tables, wording
 from icl_selectors.report.build import Report
 from icl_selectors.report.comparisons import order_verdict, shown_leads
 from icl_selectors.report.panels import ModelOrder, Panel
@@ -18,7 +18,7 @@ _WIDTH = 100
 
 def terminal_text(report: Report) -> str:
     panels = report.headline_panels
-    tables = [block for panel in panels for block in _blocks(panel)]
+    tables = [block for panel in panels for block in (*_blocks(panel), *_audited(report, panel))]
     if (first := next((place for place, table in enumerate(tables) if "shots' vote" in table), None)) is not None:
         tables[first] = tables[first].replace("\n", f"\n{_wrapped(wording.VOTE)}\n", 1)
     notes = [_wrapped(note, "- ") for note in report.notes]
@@ -43,6 +43,8 @@ def _legend(report: Report) -> list[str]:
     if any(panel.orders for panel in panels):
         legend.append("Between models, * is corrected for all their pairs, which model_differences.csv lists.")
         legend.append(f"Docs needed: {wording.meanings()['Docs needed']}")
+    if report.audit:
+        legend.append(audit_tables.method(report.audit))
     if hidden := len(report.panels) - len(panels):
         legend.append(f"summary.csv and report.html have {counted(hidden, 'more table')}.")
     return legend
@@ -65,6 +67,14 @@ def _blocks(panel: Panel) -> list[str]:
     if votes := [cells for _, cells in wording.vote_rows(panel)]:
         blocks.append(f"{visible(panel.task)}: against the shots' vote\n{_table(votes, 'Model', 'Selector')}")
     return blocks + [_differences(order, panel) for order in panel.orders]
+
+
+def _audited(report: Report, panel: Panel) -> list[str]:
+    if not (report.audit and report.audit.of(panel)):
+        return []
+    title = visible(f"{panel.task}: audit of the shots, {panel.metric_label}")
+    scores = _table(audit_tables.score_rows(report.audit, panel), "Model", "Selector")
+    return ["\n".join([title, _wrapped(audit_tables.verdict(report.audit, panel)), scores])]
 
 
 def _differences(order: ModelOrder, panel: Panel) -> str:
