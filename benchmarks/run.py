@@ -8,7 +8,7 @@ from pathlib import Path
 from common import hardware
 
 FOLDER = Path(__file__).parent
-NO_BENCHMARKS = {"run", "openicl_peer", "shot_quality", "task_survey"}
+NO_BENCHMARKS = {"run", "contamination", "openicl_peer", "shot_quality", "task_survey"}
 ONLY_BY_NAME = {"gpu", "vllm_backend"}  # they need a GPU, or vLLM
 
 if __name__ == "__main__":
