@@ -94,12 +94,12 @@ def pick_dtype(name: Precision, device: torch.device, *, overflows_float16: bool
 def mixed_precision(device: torch.device, dtype: torch.dtype) -> Iterator[None]:
     """For an encoder's forward pass: matrix products in `dtype`, while sums and norms stay in float32."""
     reduced = dtype != torch.float32
-    with torch.autocast(device.type, dtype if reduced else torch.bfloat16, enabled=reduced), without_cudnn_attention():
+    with torch.autocast(device.type, dtype if reduced else torch.bfloat16, enabled=reduced), _without_cudnn_attention():
         yield
 
 
 @contextmanager
-def without_cudnn_attention() -> Iterator[None]:
+def _without_cudnn_attention() -> Iterator[None]:
     """Torch prefers cuDNN's kernel on sm90 and sm100. It plans anew for each shape, and ours seldom repeat."""
     before = torch.backends.cuda.cudnn_sdp_enabled()
     torch.backends.cuda.enable_cudnn_sdp(False)
@@ -107,13 +107,6 @@ def without_cudnn_attention() -> Iterator[None]:
         yield
     finally:
         torch.backends.cuda.enable_cudnn_sdp(before)
-
-
-def has_flash_attention(device: torch.device) -> bool:
-    """Whether torch has a flash kernel for this device. On CUDA it takes only 16-bit heads up to 256 wide."""
-    if device.type != "cuda":
-        return device.type == "cpu"
-    return torch.backends.cuda.is_flash_attention_available() and torch.cuda.get_device_capability(device) >= (8, 0)
 
 
 def free_memory() -> None:

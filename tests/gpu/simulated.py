@@ -9,7 +9,6 @@ from torch.utils._pytree import tree_map
 from torch.utils.backend_registration import _DummyBackendModule, _setup_privateuseone_for_python_backend
 
 from icl_selectors.core import hardware
-from icl_selectors.inference import traits
 
 NAME = "simulated"
 IN_USE = not torch.cuda.is_available()
@@ -152,7 +151,7 @@ def _register():
 
 @contextmanager
 def as_the_card():
-    """Our code takes the simulated device by default, with the precision and the batches that it gives an A100."""
+    """Our code takes the simulated device by default, with the precision that it gives an A100."""
     _register()
     pick_device, pick_dtype = hardware.pick_device, hardware.pick_dtype
 
@@ -163,9 +162,5 @@ def as_the_card():
     with pytest.MonkeyPatch.context() as patch, torch.autograd.set_multithreading_enabled(False):
         patch.setattr(hardware, "pick_device", lambda name="auto": pick_device(NAME if name == "auto" else name))
         patch.setattr(hardware, "pick_dtype", lambda name, device, **more: pick_dtype(name, as_cuda(device), **more))
-        patch.setattr(traits, "input_device", lambda _model: torch.device("cuda"))
         patch.setattr(torch.cuda, "get_device_capability", lambda _device: (8, 0))
-        patch.setattr(torch.cuda, "mem_get_info", lambda _device: (40 << 30, 40 << 30))
-        patch.setattr(torch.cuda, "memory_reserved", lambda _device: 0)
-        patch.setattr(torch.cuda, "memory_allocated", lambda _device: 0)
         yield NAME

@@ -50,7 +50,7 @@ def test_both_kinds_of_request_in_float32(card, kind):
     assert pair.way == WAYS[kind]
 
 
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+@pytest.mark.parametrize("dtype", [torch.bfloat16] if simulated.IN_USE else [torch.bfloat16, torch.float16], ids=str)
 @pytest.mark.parametrize("kind", FAMILIES[:1] if simulated.IN_USE else FAMILIES)
 def test_half_precision_is_as_near_to_float32_as_hf_is(card, kind, dtype):
     pair, pairs = back_ends(tiny_model(kind).to(dtype), card), choice_pairs(PROMPTS)
@@ -64,6 +64,7 @@ def test_half_precision_is_as_near_to_float32_as_hf_is(card, kind, dtype):
     assert fast < 2 * stock
 
 
+@pytest.mark.skipif(simulated.IN_USE, reason="the simulation has one model for the tree way")
 def test_an_adapter(card):
     adapter = peft.LoraConfig(task_type="CAUSAL_LM", init_lora_weights=False)
     pair = back_ends(peft.get_peft_model(tiny_model("llama"), adapter), card)

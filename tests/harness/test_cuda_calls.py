@@ -15,6 +15,8 @@ from icl_selectors.cli import main
 from icl_selectors.core import hardware
 from icl_selectors.harness.models.writer import writer_for
 
+from ..quick_harness import quick_harness
+
 FORK_SAFE = "PYTORCH_NVML_BASED_CUDA_CHECK"
 
 
@@ -149,6 +151,15 @@ def test_pick_follows_with_no_model(cards, tiny_encoder, tmp_path):
     assert set(cards.picked) == {"cuda:3"}
 
 
+def test_a_study_selects_on_its_models_card(cards, starts, tiny_encoder, tiny_lm, tmp_path):
+    line = f"""compare --models {tiny_lm} --backend vllm --device cuda:3 --tasks icl_demo --num_fewshot 1 --limit 1
+        --samplers bert(encoder={tiny_encoder},pool_size=9) --output_path {tmp_path}"""
+    with quick_harness() as patch:
+        patch.setattr("icl_selectors.report.page._plots", lambda *_: {})
+        assert main(line.split()) == 0
+    assert set(cards.picked) == {"cuda:3"} and starts == ["forked"]
+
+
 def test_a_card_that_is_not_there(cards, warnings_logged):
     with hardware.following("cuda:7"):
         hardware.pick_device()
@@ -158,7 +169,5 @@ def test_a_card_that_is_not_there(cards, warnings_logged):
 
 
 @pytest.mark.parametrize(("card", "dtype"), [(0, torch.bfloat16), (3, torch.float32)])
-def test_precision_and_kernels_are_those_of_the_chosen_card(cards, monkeypatch, card, dtype):
-    monkeypatch.setattr(torch.backends.cuda, "is_flash_attention_available", lambda: True)
+def test_the_precision_is_that_of_the_chosen_card(cards, card, dtype):
     assert hardware.pick_dtype("auto", torch.device("cuda", card), overflows_float16=True) == dtype
-    assert hardware.has_flash_attention(torch.device("cuda", card)) == (card == 0)
