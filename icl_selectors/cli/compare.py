@@ -20,7 +20,12 @@ def run(args: argparse.Namespace) -> int:
     from icl_selectors.report.output import publish
     from icl_selectors.studies.runner import run_study
 
-    state = run_study(study, args.output_path, confirm_run_unsafe_code=args.confirm_run_unsafe_code)
+    unsafe = args.confirm_run_unsafe_code
+    if args.dry_run:
+        from icl_selectors.studies.dry_run import plan_study
+
+        return int(not plan_study(study, args.output_path, confirm_run_unsafe_code=unsafe).publish(args.output_path))
+    state = run_study(study, args.output_path, confirm_run_unsafe_code=unsafe)
     if any(cell.status == "done" for cell in state.cells):
         publish(build_report([args.output_path]), args.output_path)
     return int(any(cell.status != "done" for cell in state.cells))

@@ -17,6 +17,9 @@ def add_study_arguments(parser: argparse.ArgumentParser, *, samplers: str, shots
         "paper-transfer; flags win over it",
     )
     parser.add_argument("--output_path", type=Path, required=True, metavar="DIR", help="where cells and the report go")
+    parser.add_argument(
+        "--dry_run", action="store_true", help="print what it would cost and write plan.csv, with no model loaded"
+    )
 
     grid = parser.add_argument_group("the grid")
     grid.add_argument("--models", metavar="A,B", help="model names or folders")

@@ -27,6 +27,10 @@ def run(args: argparse.Namespace) -> int:
     from icl_selectors.studies.tuning.tuner import ROUNDS_FOLDER, Tuner
 
     tuner = Tuner(study, confirm_run_unsafe_code=args.confirm_run_unsafe_code)
+    if args.dry_run:
+        from icl_selectors.studies.tuning.dry_run import plan_tuning
+
+        return int(not plan_tuning(tuner, args.output_path).publish(args.output_path))
     with only_writer(args.output_path / ROUNDS_FOLDER):
         output.withdraw(tuner, args.output_path)
         tuner.run(args.output_path, run_grid)

@@ -124,14 +124,24 @@ class Pipeline:
             self._rehearse((block.queries for block in blocks), k)
         return sum(len(block.queries) for block in blocks)
 
-    def uncached_cost(self, queries: Sequence[Query], wanted: Collection[int], k: int) -> Cost:
-        todo = [query for block in self._stored.lacking(self._blocks(queries, wanted, k)) for query in block.queries]
-        if not todo:
-            return Cost()
-        methods = self.parts.methods()
-        encoders = any(method.uses_encoder for method in methods) + bool(self._exclusions.embedder)
-        rows = encoders * (len(self.selector.pool) + len(todo))
-        return Cost(rows, sum(method._calls_to_learn() for method in methods) + self._ranking.lm_calls(todo, k))
+    def uncached_cost(self, queries: Sequence[Query], wanted: Collection[int], k: int) -> dict[str, Cost]:
+        if not (blocks := self._stored.lacking(self._blocks(queries, wanted, k))):
+            return {}
+        todo, options = [query for block in blocks for query in block.queries], self.selector.options
+        rows = len(todo) * (self._encoders + bool(options.rerank) * max(k, options.rerank_shortlist))
+        key = cache.digest(self._ranking.identity(), [block.digest for block in blocks])
+        return {key: Cost(rows, self._ranking.lm_calls(todo, k))} | ({} if self._stored.has_fit else self.cost_of_fit())
+
+    def cost_of_fit(self) -> dict[str, Cost]:
+        """Without training or an LM, a fit only encodes the pool, and that is the same for any seed."""
+        method, calls = self.selector, sum(method._calls_to_learn() for method in self.parts.methods())
+        of_pool = [method.name, method.options.given(), method.pool.digest]
+        key = cache.digest(self._ranking.identity() if method._trains or calls else of_pool)
+        return {key: Cost(self._encoders * len(method.pool), calls)}
+
+    @property
+    def _encoders(self) -> int:
+        return any(method.uses_encoder for method in self.parts.methods()) + bool(self._exclusions.embedder)
 
     def rank(self, block: Sequence[Query], k: int) -> list[Selection]:
         """One block, by a pipeline that has learnt."""

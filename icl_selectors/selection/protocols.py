@@ -100,8 +100,8 @@ class ShotSource(Protocol):
     def select_docs(self, queries: Sequence[Query], wanted: Collection[int], k: int) -> dict[int, Selection]:
         """For the `wanted` positions of a whole evaluation split."""
 
-    def uncached_cost(self, queries: Sequence[Query], wanted: Collection[int], k: int) -> Cost:
-        """Of `select_docs`. It loads no model."""
+    def uncached_cost(self, queries: Sequence[Query], wanted: Collection[int], k: int) -> dict[str, Cost]:
+        """Of each piece of work that `select_docs` lacks, by a key that runs which share it have in common."""
 
     def scorers(self) -> list[Scorer]:
         """Whoever selects releases these afterwards."""

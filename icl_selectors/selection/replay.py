@@ -51,8 +51,8 @@ class Replay:
     def scorers(self) -> list[Scorer]:
         return []
 
-    def uncached_cost(self, queries: Sequence[Query], wanted: Collection[int], k: int) -> Cost:
-        return Cost()
+    def uncached_cost(self, queries: Sequence[Query], wanted: Collection[int], k: int) -> dict[str, Cost]:
+        return {}
 
     def select(self, queries: Sequence[Query], k: int) -> list[Selection]:
         return [self._replay(query, k) for query in queries]

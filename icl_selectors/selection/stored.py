@@ -32,6 +32,10 @@ class StoredSelections:
         self._memory: dict[str, Any] | None = None if key else {}
         self._fit: dict[str, Any] | None = None  # once it is made here
 
+    @property
+    def has_fit(self) -> bool:
+        return bool(self._fit or self._read(self._key))
+
     def lacking(self, blocks: Sequence[Block]) -> list[Block]:
         if (fit := self._fit or self._read(self._key)) is None:
             return list(blocks)

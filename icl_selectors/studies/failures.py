@@ -18,7 +18,6 @@ _SHORTEST_SECRET = 6  # replacing anything shorter would garble the message
 class FailureLog:
     def __init__(self, folder: Path, model_arguments: Iterable[Mapping[str, Any]]) -> None:
         self.path = folder / LOG_FILE
-        self.path.unlink(missing_ok=True)
         found = {secret for source in (*model_arguments, os.environ) for secret in _secrets(source)}
         self._secrets = sorted((secret for secret in found if len(secret) >= _SHORTEST_SECRET), key=len, reverse=True)
 

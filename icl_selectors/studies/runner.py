@@ -34,6 +34,7 @@ def run_grid(grid: Grid, loader: TaskLoader, folder: Path) -> StudyState:
         # Reading it first also spares another program's file, or a newer format.
         before = read_state(folder).cells if (folder / STATE_FILE).exists() else []
         ledger = Ledger(grid, folder)
+        ledger.failures.path.unlink(missing_ok=True)
         waiting = select_cells(grid, loader, ledger, grid.models)
         ledger.save()
         withdraw(folder)  # if this run fails or is stopped, the last one's report must not pass for its own

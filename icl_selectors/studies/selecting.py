@@ -30,7 +30,8 @@ def select_cells(grid: Grid, loader: TaskLoader, ledger: Ledger, labels: Collect
         say(f"Selecting {number + 1}/{len(grid.columns)}: {column.cell('').describe_shots()}")
         for sharing in loader.sharing(column, (label for label in fingerprints if label in column.models)):
             with ledger.failing((label, number) for label in sharing):
-                plan = harness.select(loader.manager(column, sharing[0]), column, grid.scorer)
+                models = [grid.models[label] for label in sharing]
+                plan = harness.select(loader.manager(column, sharing[0]), column, grid.scorer, models)
                 shots = shots_fingerprint(column, plan)
                 for label in sharing:
                     cell = ledger.cells[label, number]

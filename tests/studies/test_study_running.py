@@ -171,6 +171,12 @@ def test_a_run_says_its_progress_and_stores_each_cells_prompt_tokens(compare, ou
     assert stored == [{"icl_demo": sum(len(args[0].split()) for args in asked)} for _, asked in Copycat.prompts]
 
 
+def test_a_chat_only_back_end_is_refused_multiple_choice_before_selecting(compare, own_tasks, capsys):
+    assert compare(backend="local-chat-completions", tasks="films", include_path="tasks", samplers="bm25") == 1
+    said = capsys.readouterr().err
+    assert "needs log-likelihoods" in said and "selecting 2 shots" not in said
+
+
 def test_one_models_generation_settings_do_not_reach_the_next(compare):
     compare(models=[{"name": "a", "gen_kwargs": {"max_gen_toks": 5}}, "b"], samplers="bm25")
     assert [requests[0][1]["max_gen_toks"] for _, requests in Copycat.prompts] == [5, 24]

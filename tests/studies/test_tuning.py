@@ -3,9 +3,12 @@
 import csv
 import json
 import re
+import runpy
+import shlex
 import sys
 from collections import Counter
 from operator import itemgetter
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -75,8 +78,8 @@ def asked_and_shown(prompts):
     return {names[-1] for names in named}, {name for names in named for name in names[:-1]}
 
 
-def table(out):
-    with (out / "candidates.csv").open() as file:
+def table(out, name="candidates.csv"):
+    with (out / name).open() as file:
         return list(csv.DictReader(file))
 
 
@@ -221,6 +224,36 @@ def test_what_cannot_be_tuned_is_refused_before_any_work(tune, write_task, capsy
     write_task("zoo", {"train": rows("row", 9), "test": rows("doc", 9), "same": rows("doc", 8)}, **settings)
     assert not tune("--tasks", "zoo", "--samplers", "bm25", *flags, status=1).exists()
     assert message in capsys.readouterr().err
+
+
+def test_the_printed_command_runs_the_choice_and_records_its_rows(tune, write_task, tmp_path, capsys):
+    write_task("zoo", {"train": rows("row", 48), "test": rows("doc", 6)})
+    flags = ["--samplers", "bm25(query={{q|lower}})", "--num_fewshot", "1", "--seeds", "7,8"]
+    out = tune("--tasks", "zoo", *flags, "--system_instruction", "It's a zoo.", "--gen_kwargs", 'until=["!"]')
+    (command,) = re.findall("^lm_eval (.*)", capsys.readouterr().out, re.MULTILINE)
+    Parrot.prompts.clear()
+    with runpy.run_path(Path(__file__).parents[1] / "quick_harness.py")["quick_harness"]():
+        assert main(["eval", *shlex.split(command), "--output_path", str(tmp_path / "results.json")]) == 0
+    results = json.loads(next(tmp_path.glob("results_*.json")).read_text())
+    record = results["fewshot_sampler"]["zoo"]
+    assert (record["selector"], record["seed"], results["results"]["zoo"]["exact_match,none"]) == ("bm25", 7, 1)
+    assert record["tuned"].items() >= SamplerFile.read(out / "best.yaml").tasks["zoo"].tuned.items()
+    assert results["config"]["gen_kwargs"] == {"until": ["!"]}
+    assert all(prompt.startswith("It's a zoo.") and prompt.count("=>") == 2 for prompt in Parrot.prompts)
+
+
+def test_a_dry_run_foresees_the_rounds_and_then_finds_them_finished(tune, write_task):
+    write_task("zoo", {"train": rows("row", 100), "test": rows("doc", 3)})
+    flags = ["--tasks", "zoo", "--samplers", "bm25", "--num_fewshot", "2", "--holdout", "48"]
+    out = tune(*flags, "--dry_run", models="deaf")
+    before = table(out, "plan.csv")
+    assert not Parrot.prompts and [path.name for path in out.iterdir()] == ["plan.csv"]
+    assert [(line["round"], line["docs"]) for line in before] == [("1", "24")] * 3 + [("later", "72")]
+    tune(*flags, models="deaf")
+    after = table(tune(*flags, "--dry_run", models="deaf"), "plan.csv")
+    assert [(line["round"], line["status"]) for line in after] == [("1", "done")] * 3 + [("2", "done")] * 3
+    totals = [sum(int(line["prompt_tokens"]) for line in plan) for plan in (before, after)]
+    assert totals[0] == pytest.approx(totals[1], rel=0.05)
 
 
 def test_the_default_list_with_a_real_model(tmp_path, tiny_lm, tiny_encoder, capsys):

@@ -98,7 +98,6 @@ class Pools:
 
 
 def _copies(rows: TaskRows) -> Iterator[set[RowId]]:
-    entries, twins = rows.pool.entries, rows.pool.copies.twins
-    for query in rows.queries:
-        found = (entries[row] for question in (query.question, *query.never) for row in twins(question))
-        yield {(entry.source.name, entry.row) for entry in found}
+    for position in range(len(rows.docs)):
+        entries = map(rows.pool.entries.__getitem__, rows.copies_of(position))
+        yield {(entry.source.name, entry.row) for entry in entries}

@@ -4,7 +4,7 @@ import copy
 import functools
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
@@ -23,6 +23,7 @@ from icl_selectors.core.secrets import without_secrets
 from icl_selectors.errors import SelectorError, unknown
 from icl_selectors.harness.models.model_identity import model_identity
 from icl_selectors.harness.models.scorer import LMScorer
+from icl_selectors.harness.models.writer import EvaluatedModel
 from icl_selectors.harness.patching import compat
 from icl_selectors.harness.protocols import TaskManager
 from icl_selectors.harness.run import fresh_start
@@ -30,6 +31,7 @@ from icl_selectors.harness.run.fresh_start import LoadedModel
 from icl_selectors.harness.run.plan import Plan, load_tasks, plan_run
 from icl_selectors.harness.run.prompt_tokens import prompt_tokens
 from icl_selectors.harness.run.repeats import Repeats
+from icl_selectors.harness.run.selecting import Visitor
 
 # lm-eval would run `pip list` anew for every cell, which takes longer than a small cell does.
 _environment_info = functools.cache(collect_env.get_pretty_env_info)
@@ -86,45 +88,61 @@ def arguments_read(manager: TaskManager, task: str) -> set[str] | None:
         return None
 
 
-def select(manager: TaskManager, column: StudyColumn, scorer_model: Model) -> Plan:
-    scorer = LMScorer(scorer_model.backend, scorer_model.model_args, device_of(scorer_model), scorer_model.batch_size)
-    with scorer.selecting_beside():
-        return _select(manager, column, scorer)
+def scorer_for(model: Model) -> LMScorer:
+    scorer = EvaluatedModel(model.backend, model.model_args, device_of(model), model.batch_size)
+    return scorer.prompted(model.model_dump(exclude=set()))
 
 
-def _select(manager: TaskManager, column: StudyColumn, scorer: LMScorer) -> Plan:
-    sampler, seed, limit = column.sampler, column.seed, column.limit
+def select(manager: TaskManager, column: StudyColumn, scorer_model: Model, models: Sequence[Model]) -> Plan:
+    """`models` are those that will see these shots."""
+    sampler, scorer = column.sampler, scorer_for(scorer_model)
     options, training_seconds = dict(sampler.options), 0.0
-    if sampler.trained_on:
-        from icl_selectors.harness.run.fitting import fit_on_task
-        from icl_selectors.training.checkpoint import Checkpoint
+    with scorer.selecting_beside():
+        if sampler.trained_on:
+            from icl_selectors.harness.run.fitting import fit_on_task
+            from icl_selectors.training.checkpoint import Checkpoint
 
-        fresh_start.reset_task_generators()
-        folder = fit_on_task(
-            task=sampler.trained_on,
-            sampler=sampler.name,
-            options=dict(sampler.options),
-            seed=seed,
-            scorer=scorer,
-            task_manager=manager,
-        )
-        options["checkpoint"], training_seconds = str(folder), Checkpoint.open(folder).manifest.seconds
+            fresh_start.reset_task_generators()
+            folder = fit_on_task(
+                task=sampler.trained_on,
+                sampler=sampler.name,
+                options=dict(sampler.options),
+                seed=column.seed,
+                scorer=scorer,
+                task_manager=manager,
+            )
+            options["checkpoint"], training_seconds = str(folder), Checkpoint.open(folder).manifest.seconds
+        plan = plan_column(manager, column, options, scorer, models)
+    for selection in plan.selected.values():  # to the run, a checkpoint is free, but the study paid for this one
+        selection.record.cold_seconds += training_seconds / len(plan.selected)
+    return plan
+
+
+def plan_column(
+    manager: TaskManager,
+    column: StudyColumn,
+    options: dict[str, Any],
+    scorer: LMScorer,
+    models: Sequence[Model],
+    dry_run: Visitor | None = None,
+) -> Plan:
+    name, limit = column.sampler.name, column.limit
     fresh_start.reset_task_generators()
     plan = plan_run(
         tasks=[column.task],
         task_manager=manager,
         # In `compare`, `default` is a run with no flag. In `tune` it is what best.yaml would make of it.
-        fewshot_sampler=None if sampler.name == STOCK and not column.held_out else sampler.name,
+        fewshot_sampler=None if name == STOCK and not column.held_out else name,
         fewshot_sampler_args=options,
         num_fewshot=column.shots,
         limit=int(limit) if limit and limit >= 1 else limit,
-        fewshot_random_seed=seed,
+        fewshot_random_seed=column.seed,
         scorer=scorer,
+        backends=[model.backend for model in models],
+        dry_run=dry_run,
     )
     if column.held_out:  # lm-eval would take minutes over the error of an F1, which tuning does not read
         plan.arguments["bootstrap_iters"] = 0
-    for selection in plan.selected.values():  # to the run, a checkpoint is free, but the study paid for this one
-        selection.record.cold_seconds += training_seconds / len(plan.selected)
     return plan
 
 
@@ -164,6 +182,15 @@ def device_of(model: Model) -> str | None:
     return str(hardware.pick_device())
 
 
+def prompt_settings(model: Model) -> dict[str, Any]:
+    return {
+        "apply_chat_template": bool(model.apply_chat_template),
+        "fewshot_as_multiturn": bool(model.apply_chat_template) and model.fewshot_as_multiturn is not False,
+        "system_instruction": model.system_instruction,
+        "gen_kwargs": copy.deepcopy(model.gen_kwargs) or None,
+    }
+
+
 def run_cell(
     plan: Plan, loaded: LoadedModel, model: Model, folder: Path, repeats: Repeats, *, confirm_run_unsafe_code: bool
 ) -> None:
@@ -171,7 +198,7 @@ def run_cell(
     tracker, model_args = EvaluationTracker(), without_secrets(model.model_args)
     files.remove(folder)
     with (
-        _own_generation_settings(plan),
+        own_generation_settings(plan),
         compat.replaced(collect_env, "get_pretty_env_info", _environment_info),
         compat.replaced(evaluator, "get_git_commit_hash", _git_commit),
         loaded.standing_in(),
@@ -183,12 +210,9 @@ def run_cell(
             model_args=model_args,
             device=device_of(model),
             batch_size=model.batch_size,
-            apply_chat_template=bool(model.apply_chat_template),
-            fewshot_as_multiturn=bool(model.apply_chat_template) and model.fewshot_as_multiturn is not False,
-            system_instruction=model.system_instruction,
-            gen_kwargs=copy.deepcopy(model.gen_kwargs) or None,
             confirm_run_unsafe_code=confirm_run_unsafe_code,
             evaluation_tracker=tracker,
+            **prompt_settings(model),
         )
     for config in results["configs"].values():  # the tasks were given only the arguments that they read
         config["metadata"] = (config.get("metadata") or {}) | model_args
@@ -232,7 +256,7 @@ def is_whole(folder: Path) -> bool:
 
 
 @contextmanager
-def _own_generation_settings(plan: Plan) -> Iterator[None]:
+def own_generation_settings(plan: Plan) -> Iterator[None]:
     """lm-eval writes gen_kwargs into the tasks, where the next model would find them."""
     before = {task: copy.deepcopy(task.config.generation_kwargs) for task in plan.loaded["tasks"].values()}
     try:

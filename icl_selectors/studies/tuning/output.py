@@ -14,6 +14,7 @@ from icl_selectors.core.plural import counted
 from icl_selectors.core.sampler_file import SamplerFile, TaskSetting
 from icl_selectors.core.secrets import without_secrets
 from icl_selectors.harness.run import cells as harness
+from icl_selectors.selectors.checking import TRUST, unsafe_settings
 from icl_selectors.studies.grid import needs_scorer
 from icl_selectors.studies.spec import DEFAULT_SEED, Model
 from icl_selectors.studies.tuning.findings import Findings
@@ -34,8 +35,8 @@ def publish(tuner: Tuner, folder: Path) -> bool:
     blocks, written = [*(one.text() for one in found), "\n".join(map(visible, _notes(tuner)))], []
     for label, name in _best_files(tuner).items():
         if settings := _settings(tuner, [one for one in found if one.contest.label == label]):
-            SamplerFile(tasks=settings).write(folder / name)
-            blocks.append(_next_step(tuner, tuner.grid.models[label], folder / name))
+            (file := SamplerFile(tasks=settings)).write(folder / name)
+            blocks.append(_next_step(tuner, tuner.grid.models[label], folder / name, bool(unsafe_settings(file))))
             written.append(name)
     records, report = [record for one in found for record in one.records()], "\n\n".join(filter(None, blocks))
     write_atomically(folder / TABLE_FILE, csv_text([records[0], *(one.values() for one in records)]).encode())
@@ -94,7 +95,7 @@ def _tuned(findings: Findings) -> dict[str, Any]:
     }
 
 
-def _next_step(tuner: Tuner, model: Model, best: Path) -> str:
+def _next_step(tuner: Tuner, model: Model, best: Path, needs_trust: bool) -> str:
     study, arguments = tuner.study, without_secrets(model.model_args)
     chat, seed = bool(model.apply_chat_template), study.seeds[0]
     flags = {
@@ -112,6 +113,7 @@ def _next_step(tuner: Tuner, model: Model, best: Path) -> str:
         "limit": study.limit and f"{study.limit:.12g}",
         "tasks": ",".join(study.tasks),
         "fewshot_sampler": best,
+        "fewshot_sampler_args": needs_trust and f"{TRUST}=true",
     }
     words = [word for name, value in flags.items() if value for word in (f"--{name}", value) if word is not True]
     keys = "" if arguments == model.model_args else ", and add your key to its --model_args"

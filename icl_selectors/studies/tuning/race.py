@@ -79,6 +79,13 @@ class Race:
                 if entrant.score < last.score and entrant is not baseline:  # which tells whether selection helps
                     entrant.fate = "in the lower half"
 
+    def later_work(self) -> float:
+        """About the most that the rounds after the next can take, as a multiple of the next one's work."""
+        if not (docs := self.next_docs()) or self._rounds_left == 1:
+            return 0
+        within_budget = self._budget_left / _weight(self.running) - len(docs)
+        return min(self.docs - docs.stop, max(within_budget, FEWEST_DOCS / 2)) / len(docs)
+
     def leader(self) -> Entrant:
         return self._ranked()[0]
 
