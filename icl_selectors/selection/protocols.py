@@ -40,7 +40,7 @@ class Method(Configured, Protocol):
 
     cached: ClassVar[bool]
     uses_encoder: ClassVar[bool]
-    learns_across_tasks: ClassVar[bool]
+    learns_from_outputs: ClassVar[bool]
     _trains: ClassVar[bool]
 
     @property

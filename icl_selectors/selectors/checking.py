@@ -31,7 +31,8 @@ def checked_file(path: Path, flags: Mapping[str, Any]) -> SamplerFile:
         for setting in file.settings():
             check_shots(setting.num_fewshot or 0)
             if not stock_name(setting.sampler):
-                make_selector(setting.sampler, **setting.options | options_for(setting.sampler, flags))
+                options: dict[str, Any] = setting.options | options_for(setting.sampler, flags)
+                make_selector(setting.sampler, **options)
             elif setting.options:
                 raise SelectorError(f"{setting.sampler} is lm-eval's own sampler, and takes no options.")
     except SelectorError as error:

@@ -175,3 +175,9 @@ def test_a_streamed_draw_passes_over_banned_rows_however_many(requests_pool):
     (whole,) = selector.select(["query"], k=1000)
     (last,) = selector.select(["query"], k=2, never=[[requests_pool[row].input for row in whole.ids[:-3]]])
     assert len(set(whole.ids)) == len(selector.pool) > 100 and last.ids == whole.ids[-3:-1]
+
+
+def test_an_id_that_rewordings_share_may_keep_them_apart(evaluate, grouped, rows):
+    reworded = [{"text": row["text"], "label": f"answer {n // 2}", "id": f"q{n // 2}x"} for n, row in enumerate(rows)]
+    found = shots(evaluate(grouped(None, reworded[:40]), "bm25", "other=id", num_fewshot=38, limit=2))
+    assert all(sorted(own) == list(range(2, 40)) for own in found)

@@ -39,9 +39,7 @@ def assign(
     elif options and (baseline := stock_name(sampler)):
         log.warning(f"{baseline} is lm-eval's own sampler, so the options {', '.join(options)} have no effect.")
     named = {name: sampler or getattr(named_sampler(task), "selector", None) for name, task in tasks.items()}
-    assigned = {
-        name: filed.get(name) or Assignment(one, options) for name, one in named.items() if one or name in filed
-    }
+    assigned = {name: Assignment(one, options) for name, one in named.items() if one} | filed
     if options and not assigned:
         raise SelectorError("--fewshot_sampler_args needs --fewshot_sampler, or a task that names a selector.")
     return assigned

@@ -58,8 +58,8 @@ def select_for(
     finally:
         if encoders := sys.modules.get("icl_selectors.encoding.forward"):
             encoders.unload()
-    for name, one in (*run.selected.items(), *run.stock.items()):
-        one.record.update(assigned[name].notes)
+    for name, assignment in assigned.items():
+        (run.selected.get(name) or run.stock[name]).record.update(assignment.notes)
     return run.selected, run.stock
 
 

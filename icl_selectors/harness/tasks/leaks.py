@@ -54,7 +54,8 @@ def _decides_gold(task: Task, field: str, rows: Sequence[Doc]) -> bool:
     others = golds.total() - len(groups)  # rows that are not the first of their group
     agreeing = sum(max(group.values(), default=1) - 1 for group in groups.values())
     chance = max(golds.values(), default=0) / max(1, golds.total())
-    return others >= 2 * FEWEST_ROWS and len(golds) <= MOST_LABELS and 1 - agreeing / others < (1 - chance) / 10
+    are_labels = len(golds) <= min(MOST_LABELS, golds.total() / 4)
+    return others >= 2 * FEWEST_ROWS and are_labels and 1 - agreeing / others < (1 - chance) / 10
 
 
 def _refuse_answers(
@@ -70,7 +71,7 @@ def _refuse_answers(
     leaked = (
         used & answer_fields(task, docs)
         or unshown & _choices_in_fixed_places(task, docs[0], labelled)
-        or {field for field in unshown if _renames_gold(field, labelled)}
+        or {field for field in unshown if _renames_gold(field, labelled, 4 if option == "other" else 2)}
         or (unshown if _places_right_choice(task, query, unshown - offered, labelled, reader) else set())
         or (used if _spells_gold(task, query, labelled) else set())
     )
@@ -125,11 +126,14 @@ def _places_right_choice(
     return count > 0.8 * len(labelled) and (only_right or count >= FEWEST_ROWS)
 
 
-def _renames_gold(field: str, labelled: list[tuple[Doc, Any]]) -> bool:
-    """As `label_text` does beside `label`: each of its few values goes with one gold answer."""
+def _renames_gold(field: str, labelled: list[tuple[Doc, Any]], rows_a_value: int) -> bool:
+    """As `label_text` does beside `label`: each of its few values goes with one gold answer.
+
+    An id that a question shares with its rewordings has fewer rows, and is what `other=` is for.
+    """
     pairs = [(repr(doc[field]), repr(right)) for doc, right in labelled]
     values, golds = ({pair[side] for pair in pairs} for side in (0, 1))
-    return len(pairs) >= FEWEST_ROWS and 1 < len(values) == len(golds) == len(set(pairs)) <= len(pairs) / 2
+    return len(pairs) >= FEWEST_ROWS and 1 < len(values) == len(golds) == len(set(pairs)) <= len(pairs) / rows_a_value
 
 
 def _spells_gold(task: Task, query: str, labelled: list[tuple[Doc, Any]]) -> bool:
