@@ -37,7 +37,7 @@ class Prompting(BaseModel):
             apply_chat_template=chat,
             fewshot_as_multiturn=not chat or flags["fewshot_as_multiturn"] is not False,
             system_instruction=flags["system_instruction"],
-            gen_kwargs=flags.get("gen_kwargs"),
+            gen_kwargs=flags.get("gen_kwargs") or {},
         )
 
 

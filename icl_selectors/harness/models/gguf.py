@@ -13,7 +13,8 @@ TIMEOUT = 300  # seconds, as for lm-eval's other servers
 
 def served_model(base_url: str, text: str) -> str:
     """A digest of the names that the server lists, and of how it scores `text`. Many files are called model.gguf."""
-    probe = {"prompt": text, "max_tokens": 1, "echo": True, "logprobs": 10, "temperature": 0.0, "cache_prompt": False}
+    probe: dict[str, Any] = {"prompt": text, "max_tokens": 1, "echo": True, "logprobs": 10, "temperature": 0.0}
+    probe["cache_prompt"] = False  # so that what llama.cpp read before cannot change the scores
     try:
         answer = requests.post(f"{base_url}/v1/completions", json=probe, timeout=TIMEOUT)
         answer.raise_for_status()
