@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -77,7 +77,7 @@ class Checkpoint:
             for place, model in models.items():
                 model.save_pretrained(temporary / place)
                 tokenizer.save_pretrained(temporary / place)
-            known = {_hash(one.stem, choices) for one in trained_on for choices in (one.choices, None)}
+            known = {found for one in trained_on for found in _hashes(one, one.choices, None)}
             save_file({"hashes": np.array(sorted(known), np.int64)}, temporary / TRAINED_ON)
             written = sorted(file for file in temporary.rglob("*") if file.is_file())
             hashes = {file.relative_to(temporary).as_posix(): file_hash(file) for file in written}
@@ -93,7 +93,7 @@ class Checkpoint:
     def count_trained_on(self, docs: Iterable[Iterable[Question]]) -> int:
         """Each doc is given as the ways in which it may have been written."""
         return self._count(
-            [_hash(one.stem, choices) for one in forms for choices in (one.choices or None, ())] for forms in docs
+            [found for one in forms for found in _hashes(one, one.choices or None, ())] for forms in docs
         )
 
     def count_inputs_trained_on(self, docs: Iterable[Iterable[str]]) -> int:
@@ -105,9 +105,15 @@ class Checkpoint:
         return sum(not known.isdisjoint(hashes) for hashes in docs)
 
 
-def _hash(stem: str, choices: tuple[str, ...] | None) -> int:
-    """None stands for any choices, which a question that names none is matched against."""
-    return int(cache.digest(stem, choices)[:15], 16)
+def _hashes(question: Question, *choices: tuple[str, ...] | None) -> list[int]:
+    """Of its stem with each of these choices, and of its values.
+
+    None stands for any choices, which a question that names none is matched against.
+    """
+    forms: list[Sequence[object]] = [(question.stem, own) for own in choices]
+    if question.values.shown:
+        forms.append((question.values.shown, question.values.setting))
+    return [int(cache.digest(*form)[:15], 16) for form in forms]
 
 
 def require_unused(folder: Path) -> None:

@@ -36,6 +36,8 @@ def test_a_checkpoint_knows_its_rows_under_another_template(evaluate, task, tiny
     assert unseen["fewshot_sampler"]["mine"]["evaluation_docs_trained_on"] == 0
     with pytest.raises(SelectorError, match="has seen their answers"):
         evaluate(task(rows[:10], rows[10:20], doc_to_text="Request: {{text}}"), "ttf", saved)
+    with pytest.raises(SelectorError, match="has seen their answers"):
+        evaluate(task(rows[:10], [(f"{text}۔", label) for text, label in rows[10:20]]), "ttf", saved)
 
 
 def choice_task(task, train, test, **settings):

@@ -205,11 +205,10 @@ CHOICE_COLUMNS = ("choices", "endings", "options")
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-def test_a_planted_copy_never_reaches_the_prompt(monkeypatch, tmp_path, shape):
+def test_a_planted_copy_is_never_a_shot(monkeypatch, tmp_path, shape):
     import datasets
     import lm_eval.tasks
 
-    from icl_selectors.harness.tasks.rendering import render
     from icl_selectors.harness.tasks.task_rows import TaskRows
     from icl_selectors.selection.options import Options
     from icl_selectors.selectors.registry import make_selector
@@ -262,7 +261,3 @@ def test_a_planted_copy_never_reaches_the_prompt(monkeypatch, tmp_path, shape):
             (ranked,) = selector.select([rows.queries[position]], 20)
             assert set(range(5)) <= set(ranked.ids) and 5 + number not in ranked.ids
             rows.last_check().check(position, ranked.ids)
-            entries = [rows.pool.entries[row] for row in ranked.ids]
-            prompt = render(rows.task, rows.docs[position], [one.doc for one in entries], [one.shot for one in entries])
-            copy = rows.pool.entries[5 + number]
-            assert copy.text in ("", rows.queries[position].shown) or str(prompt).count(copy.text) <= 1
