@@ -65,8 +65,8 @@ def _no_better_than_the_vote(panels: list[Panel]) -> Iterable[str]:
         [
             wording.VOTE,
             f"In {len(found):,} of {counted(len(judged), 'row')} the model does no better than that, so the score may "
-            f"say little about the model: see the verdicts of {listed(row.selector for _, row in found)} on "
-            f"{listed(panel.task for panel, _ in found)}.",
+            f"say little about the model: see the verdicts of {listed(row.model for _, row in found)} with "
+            f"{listed(row.selector for _, row in found)} on {listed(panel.task for panel, _ in found)}.",
             *advice,
         ]
     )

@@ -330,7 +330,7 @@ def test_what_a_model_adds_to_the_vote_in_a_task_and_in_a_group(write_run, tmp_p
     found = [(one.copy_rate, one.accuracy_when_vote_wrong, one.gain.value) for one in added]
     assert np.allclose(found, [(0.75, 1 / 3, 0.25), (0.5, 2 / 3, 0.5), (1, 0, 0)])
     (note,) = report.notes
-    assert "In 1 of 2 rows the model does no better" in note and "verdicts of bm25 on b" in note
+    assert "In 1 of 2 rows the model does no better" in note and "verdicts of m with bm25 on b" in note
 
 
 def test_a_model_that_does_worse_than_its_shots_is_marked(write_run, tmp_path):
