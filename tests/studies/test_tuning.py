@@ -21,6 +21,11 @@ from icl_selectors.cli import main
 from icl_selectors.core.sampler_file import SamplerFile
 
 KEY = "sk-not-a-real-key"
+WRITTEN_SHOTS = {
+    "fewshot_split": None,
+    "doc_to_target": "{{a if a is defined else reasoning}}",
+    "fewshot_config": {"samples": [{"q": f"sum {n}", "reasoning": f"It is {n}."} for n in range(8)]},
+}
 TOPICS = ["ant", "bee", "cat", "dog", "eel", "fox"]
 
 
@@ -198,6 +203,15 @@ def test_a_mixed_suite_is_split_and_an_odd_task_or_selector_does_not_sink_it(tun
     assert "ttf(checkpoint=old) is left out" in said.err
 
 
+def test_a_task_with_only_its_docs_is_tuned_on_a_file_of_fewer_columns(tune, write_task, tmp_path):
+    write_task("zoo", {"test": [row | {"note": "unread"} for row in rows("doc", 6)]}, fewshot_split=None)
+    (tmp_path / "more.json").write_text(json.dumps(rows("row", 60) + rows("doc", 6)))
+    out = tune("--tasks", "zoo", "--samplers", "bm25", "--num_fewshot", "1", "--options", f"pool={tmp_path}/more.json")
+    asked, shown = asked_and_shown(Parrot.prompts)
+    assert len(asked) == 15 and not asked & shown and all(name.startswith("row") for name in asked | shown)
+    assert [row["selector"] for row in table(out)] == ["bm25", "zero-shot"]  # its stock shots would be its docs
+
+
 def test_rows_that_are_rewritten_for_shots_are_held_out_as_docs(tune, write_task):
     train = [row | {"id": f"id{n}x"} for n, row in enumerate(rows("row", 24))]
     test = [row | {"id": f"test{n}x"} for n, row in enumerate(rows("doc", 3))]
@@ -214,6 +228,7 @@ def test_rows_that_are_rewritten_for_shots_are_held_out_as_docs(tune, write_task
     [
         ({"fewshot_split": "test"}, [], "no rows to hold out but its own docs"),
         ({"fewshot_split": "same"}, [], "no rows to hold out but its own docs"),
+        (WRITTEN_SHOTS, [], "cannot stand in for its docs"),
         ({"num_fewshot": 0}, [], "Its num_fewshot is 0"),
         ({}, ["--options", "pool=trian"], "has no split 'trian'"),
         ({}, ["--metrics", "exact_mach"], "Did you mean 'exact_match'"),

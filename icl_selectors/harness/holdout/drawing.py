@@ -11,7 +11,7 @@ import numpy as np
 from icl_selectors import cache
 from icl_selectors.errors import SelectorError, UnsuitableTaskError
 from icl_selectors.examples import input_hash
-from icl_selectors.harness.holdout.pools import Pools, RowId
+from icl_selectors.harness.holdout.pools import Pools, RowId, Usable
 from icl_selectors.harness.protocols import Doc, TaskManager
 from icl_selectors.harness.run import fresh_start
 from icl_selectors.harness.run.plan import load_tasks
@@ -65,7 +65,7 @@ class Drawn:
         self.barred = set(self.evaluation_rows)
         self._taken: Counter[str] = Counter()  # by source
         lenders = self._lenders()
-        self._sizes = {task: len(self.pools[task].rows_of(source, self.barred)) for task, source in lenders.items()}
+        self._sizes = {task: self.pools[task].size(source, self.barred) for task, source in lenders.items()}
         parts = [self._draw({task: lenders[task] for task in tasks}) for tasks in self._together(lenders)]
         self.parts = [part for part in parts if part.rows]
         if not self.parts:
@@ -74,12 +74,13 @@ class Drawn:
 
     def _read_pools(self) -> dict[str, Pools]:
         holdout, library, pools = self.holdout, Library(self._sources), {}
+        usable: Usable = {}
         library.read_docs_first(self.loaded["tasks"].values())
         for name, task in self.loaded["tasks"].items():
             try:
                 if task.get_config("num_fewshot") == 0:
                     raise UnsuitableTaskError("Its num_fewshot is 0, which lm-eval keeps whatever is asked for.")
-                pools[name] = Pools(task, holdout.pools, holdout.query, holdout.seed, library)
+                pools[name] = Pools(task, holdout.pools, holdout.query, holdout.seed, library, usable)
             except UnsuitableTaskError as error:
                 self.refused[name] = str(error)
         for pool in holdout.pools:  # a slip in it must not pass for "selection does not help"
@@ -112,7 +113,8 @@ class Drawn:
     def _draw(self, lenders: Mapping[str, Source]) -> Part:
         tasks, library = list(lenders), Library(self._sources)
         order = np.random.default_rng(self.holdout.seed).permutation(len(tasks))
-        turns = itertools.zip_longest(*(self._rows(tasks[place], lenders[tasks[place]], library) for place in order))
+        looked_at = SPARE * max(SPARE, max(self._wanted, DEFAULT_ROWS) // len(tasks))
+        turns = itertools.zip_longest(*(self._rows(tasks[n], lenders[tasks[n]], looked_at, library) for n in order))
         rows = []
         for row, copies in filter(None, itertools.chain.from_iterable(turns)):
             if len(rows) == self._wanted:
@@ -124,14 +126,14 @@ class Drawn:
         tasks = [task for task in tasks if task not in self.refused]
         return Part(self._name(tasks), tasks, rows)
 
-    def _rows(self, task: str, source: Source, library: Library) -> Iterator[tuple[HeldRow, set[RowId]]]:
+    def _rows(self, task: str, source: Source, most: int, library: Library) -> Iterator[tuple[HeldRow, set[RowId]]]:
         """In random order. A row whose copies cannot be found is passed over, since it might stay in the pool."""
         pools = self.pools[task]
         docs = pools.as_docs(source)
         # By the task's name too, or a suite of translations would hold out one question in every language.
         shuffled = np.random.default_rng([self.holdout.seed, input_hash(task)]).permutation(list(docs)).tolist()
         scorable = (number for number in shuffled if pools.can_score(docs[number]))
-        numbers = list(itertools.islice(scorable, SPARE * max(self._wanted, DEFAULT_ROWS)))
+        numbers = list(itertools.islice(scorable, most))
         try:
             copies = pools.copies_of([docs[number] for number in numbers], source, library) if numbers else []
             if all(not found or found & pools.evaluation_rows for found in copies):

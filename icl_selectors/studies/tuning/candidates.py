@@ -7,6 +7,7 @@ from itertools import product
 
 from icl_selectors.core.record import STOCK, STOCK_SAMPLERS
 from icl_selectors.harness.holdout.drawing import Drawn, Part
+from icl_selectors.harness.holdout.pools import RowId
 from icl_selectors.report.labels import ZERO_SHOT
 from icl_selectors.studies.spec import SamplerSpec, TuningStudy
 
@@ -41,7 +42,7 @@ def candidates_for(study: TuningStudy, samplers: Sequence[SamplerSpec], drawn: D
     samplers = [sampler for sampler in samplers if not {drawn.holdout.suite, part.name} & set(sampler.skip)]
     if "samplers" not in study.model_fields_set and not all(one.has_labels for one in pools):
         samplers = [sampler for sampler in samplers if not sampler.options.get("balance")]
-    has_own_rows = any(one.rows_of(source, drawn.barred) for one in pools for source in one.sources.get(None, ()))
+    has_own_rows = any(one.size(source, drawn.barred) for one in pools for source in one.sources.get(None, ()))
     if has_own_rows and not any(sampler.name in STOCK_SAMPLERS for sampler in samplers):
         in_order = all(one.task.fewshot_cfg.sampler == "first_n" for one in pools)
         samplers = [SamplerSpec(name="first_n" if in_order else STOCK), *samplers]
@@ -55,10 +56,10 @@ def candidates_for(study: TuningStudy, samplers: Sequence[SamplerSpec], drawn: D
     return list(found.values())
 
 
-def pool_rows(drawn: Drawn, part: Part, sampler: SamplerSpec, barred: set[tuple[str, int]]) -> int:
+def pool_rows(drawn: Drawn, part: Part, sampler: SamplerSpec, barred: set[RowId]) -> int:
     """How many rows it has to choose from, in the task that has most."""
     sizes = []
     for pools in map(drawn.pools.__getitem__, part.tasks):
         name = None if sampler.name in STOCK_SAMPLERS else sampler.options.get("pool") or pools.preset
-        sizes.append(sum(len(pools.rows_of(source, barred)) for source in pools.sources.get(name and str(name), ())))
+        sizes.append(sum(pools.size(source, barred) for source in pools.sources.get(name and str(name), ())))
     return max(sizes)

@@ -76,11 +76,12 @@ class Findings:
                 f"would take on all {counted(held, 'held-out row')}."
             )
         if self.choice:
-            yield "Differences are paired, with 95% intervals. Choosing flatters them, so publish the next run's score."
+            yield "Compare by the differences, which are paired on the rows that both saw, with 95% intervals."
+            yield "Choosing flatters a score, so publish that of the next run."
         if contest.scoring and not contest.scoring.is_mean:
             yield "This is a corpus metric: a score is its mean over the rounds, and intervals are jackknifed."
         if held < (asked := drawn.holdout.rows or 0):
-            yield f"Only {held} rows of {asked} were held out, since a pool spares at most half of its rows."
+            yield f"Only {held} rows of {asked} were held out: a pool spares at most half, copies included."
         short = [
             one
             for one in contest.candidates.values()

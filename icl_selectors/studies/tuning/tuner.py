@@ -34,6 +34,8 @@ class Tuner:
                 drawn = self.loader.drawn(holdout, label)
                 self.contests += [Contest(study, samplers, label, drawn, part) for part in range(len(drawn.parts))]
         self._check_metrics()
+        if idle := [key for key in ("baseline", "average", "published") if getattr(study, key)]:
+            log.warning(f"The study's {' and '.join(idle)} {'have' if idle[1:] else 'has'} no effect on tuning.")
 
     def _check_metrics(self) -> None:
         tasks = [task for contest in self.contests for task in contest.drawn.loaded["tasks"].values()]
