@@ -14,8 +14,9 @@ def method(audit: Audit) -> str:
     stored = audit.stored
     answers = ", whatever its answer" if stored.ignore_answers else ", or shows its own rare answer"
     return (
-        f"A doc is suspect if a shot of any selector is like it{answers} (likeness {stored.threshold:g} or more, "
-        f"under {stored.encoder}). Flagged: docs that the row's own shots made suspect. The intervals are uncorrected."
+        f"A doc is suspect if a shot of any selector is like it (by {stored.threshold:g} or more, under "
+        f"{stored.encoder}){answers}. Flagged: docs that the row's own shots made suspect. The audit's intervals are "
+        "not corrected for their number."
     )
 
 

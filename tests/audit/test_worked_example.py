@@ -1,0 +1,44 @@
+"""The commands of docs/is-my-gain-real.md, with a tiny LM: the page's counts do not depend on the model."""
+
+import csv
+import re
+import runpy
+import shlex
+import shutil
+from pathlib import Path
+
+from icl_selectors.cli import main
+
+ROOT = Path(__file__).parents[2]
+PAGE = (ROOT / "docs" / "is-my-gain-real.md").read_text("utf-8")
+
+quick_harness = runpy.run_path(str(ROOT / "tests" / "quick_harness.py"))["quick_harness"]
+
+
+def table(path):
+    with Path(path).open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def test_the_page_shows_what_its_commands_give(tiny_lm, tmp_path, monkeypatch, capsys):
+    shutil.copytree(ROOT / "docs" / "gain", tmp_path / "docs" / "gain")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("icl_selectors.report.page._plots", lambda *_: {})
+    blocks = re.findall(r"```sh\n(.*?)```", PAGE.replace("distilbert/distilgpt2", tiny_lm), re.S)
+    compare, audit, narrowed = (shlex.split(block.replace("\\\n", " "))[1:] for block in blocks)
+    briefly = ["--gen_kwargs", "max_gen_toks=1"]
+
+    with quick_harness():
+        assert main([*compare, *briefly]) == main(audit) == 0
+        said = capsys.readouterr()
+        for quoted in (r"\d+ of 48 docs have their own answer", r"Suspect docs: \d+ of 48"):
+            assert re.search(quoted, PAGE)[0] in said.out + said.err
+        in_pool = {row["ticket"] for row in table("docs/gain/train.csv")}
+        reworded = {row["request"] for row in table("docs/gain/test.csv") if row["ticket"] in in_pool}
+        assert {row["doc"].removesuffix(" ->") for row in table("results/gain/suspects.csv")} == reworded
+        assert main([*narrowed, *briefly]) == 0
+
+    printed = dict(re.findall(r"(?m)^\| `((?:knn|random)\S*)` \| (\d+) \|", PAGE))
+    assert {row["selector"]: row["docs_with_answer_in_shots"] for row in table("results/gain/summary.csv")} == {
+        selector: f"{float(count)}" for selector, count in printed.items()
+    }
