@@ -49,7 +49,8 @@ def read_study(
         refuse_unsafe_settings(study.model_copy(update={"samplers": shared}), {"samplers"}, path)
     study.options |= parse_options(flags.get("options"))
     overrides = _validated(ModelSettings, model_flags, None, flags)
-    for settings in (study, *study.models, *filter(None, [study.scorer])):
+    overridden: list[ModelSettings | None] = [study, *study.models, study.scorer]
+    for settings in filter(None, overridden):
         _override(settings, overrides)
     return study
 

@@ -115,7 +115,7 @@ class Drawn:
         order = np.random.default_rng(self.holdout.seed).permutation(len(tasks))
         looked_at = SPARE * max(SPARE, max(self._wanted, DEFAULT_ROWS) // len(tasks))
         turns = itertools.zip_longest(*(self._rows(tasks[n], lenders[tasks[n]], looked_at, library) for n in order))
-        rows = []
+        rows: list[HeldRow] = []
         for row, copies in filter(None, itertools.chain.from_iterable(turns)):
             if len(rows) == self._wanted:
                 break

@@ -49,7 +49,8 @@ class Pools:
             raise next(iter(self.refusals.values()))
 
     def _read(self, name: str | None, library: Library) -> TaskRows:
-        return TaskRows(self.task, Options(pool=name, query=self._query, pool_size=POOL_SIZE), self._seed, library)
+        options = Options.parse("tune", {"pool": name, "query": self._query, "pool_size": POOL_SIZE})
+        return TaskRows(self.task, options, self._seed, library)
 
     def _add(self, name: str | None, rows: TaskRows) -> None:
         self.sources[name] = sources = rows.pool.sources
