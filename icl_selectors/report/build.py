@@ -88,7 +88,7 @@ def build_report(
         panels=panels,
         comparisons=comparisons,
         opening=opening(panels) + ([audit.opening()] if audit else []) + _unfinished(states),
-        notes=merged(notes + caveats(runs, panels)),
+        notes=merged(notes + caveats(runs, panels, is_audited=audit is not None)),
         methods=methods(panels),
         texts=findings.texts,
         published_source=study.published.source if study.published else None,

@@ -24,7 +24,7 @@ _COUNTED = {
 }
 
 
-def caveats(runs: list[Run], panels: list[Panel]) -> list[str]:
+def caveats(runs: list[Run], panels: list[Panel], is_audited: bool) -> list[str]:
     """One for each run or panel that it is true of, for `notes.merged` to join."""
     tasks = [panel for panel in panels if not panel.members]
     of_runs = (note for run in runs for note in _of_run(run))
@@ -36,6 +36,7 @@ def caveats(runs: list[Run], panels: list[Panel]) -> list[str]:
         *of_runs,
         *of_panels,
         *_counts(runs),
+        *([] if is_audited else _remedy(runs)),
     ]
 
 
@@ -163,5 +164,8 @@ def _counts(runs: list[Run]) -> Iterable[str]:
         if highest:
             tasks = sorted(highest, key=highest.__getitem__, reverse=True)
             yield f"{sentence}: {listed(f'{highest[task]:,} in {task}' for task in tasks)}."
+
+
+def _remedy(runs: list[Run]) -> Iterable[str]:
     if any(run.record and (run.record.docs_with_near_copy or run.record.docs_with_answer_in_shots) for run in runs):
         yield f"Where shots may give docs away, {CONTAMINATION_REMEDY}"
