@@ -45,10 +45,11 @@ class PlainPrompts:
 
 @dataclass(frozen=True)
 class FitContext:
-    """`withheld` holds the inputs that will be evaluated: no selector learns from a row that asks one of them."""
+    """What `fit` may know beyond its pool."""
 
     task: str | None = None
     withheld: Collection[str] = ()
+    """The inputs that will be evaluated. No selector learns from a row that asks one of them."""
     scorer: Scorer | None = None
     prompts: Prompts | None = None
     bare: Callable[[str], str] = str  # an input without the task's template, as checkpoints of format 1 know it
@@ -56,9 +57,8 @@ class FitContext:
     holds_docs: bool | None = None  # whether the pool is the evaluation split, where that is known
     instruction: str = ""  # a few words that tell this task from others
     lessons: Sequence["Lesson"] = ()  # what a selector that learns across tasks learns from, in place of its pool
-    fields: Mapping[str, Sequence[object]] | None = (
-        None  # for `same=` and `other=`: each pool example's value, by field
-    )
+    fields: Mapping[str, Sequence[object]] | None = None
+    """For `same=` and `other=`: each pool example's value, by field."""
 
     def forms(self, question: Question) -> list[Question]:
         """With and without the task's template, so that the question is known again under another."""

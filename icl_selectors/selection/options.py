@@ -63,13 +63,15 @@ def _names_nothing(kind: object) -> bool:
 
 
 class Options(BaseModel):
+    """The options of every selector. A subclass adds its own as pydantic fields, which are converted and checked."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
 
     order: Annotated[Literal["ascending", "descending", "random"], _SHOWING] = Field(
         "ascending", description="order in the prompt; ascending puts the best shot next to the question"
     )
     twins: Annotated[Literal["drop", "keep"], Traits("exclusions", replayed=True)] = Field(
-        "drop", description="whether a row with the query's own input may be shown"
+        "drop", description="whether a doc may see a copy of its question; it never sees itself"
     )
     same: Annotated[str | None, _EXCLUDING] = Field(
         None, min_length=1, description="shots must have the doc's own value in this field, such as its subject"
@@ -87,7 +89,7 @@ class Options(BaseModel):
         None, ge=1, description="choose from a seeded sample of this many rows"
     )
     max_tokens: Annotated[int | None, _SHOWING] = Field(
-        None, ge=1, description="most tokens for the prompt and its answer together"
+        None, ge=1, description="most tokens for the prompt and its answer together; default: the model's limit"
     )
     pool: Annotated[
         str | None,
@@ -96,7 +98,7 @@ class Options(BaseModel):
         None, min_length=1, description="where shots come from: SPLIT, TASK:SPLIT or FILE, and several joined by +"
     )
     query: Annotated[str | None, Traits("rows", replayed=True, of_tasks=True, template=True)] = Field(
-        None, min_length=1, description="Jinja template or field name of the text to compare"
+        None, min_length=1, description="Jinja template or field name of the text to compare; default: the question"
     )
     folds: Annotated[int | None, Traits(since=2)] = Field(
         None, ge=2, le=100, description="learn in this many folds where the pool holds the docs"
@@ -106,7 +108,7 @@ class Options(BaseModel):
     )
     fixed_by: Annotated[
         str, Traits(needs=("fixed", "no shots are fixed; pass fixed=N"), harmless=_is_bare_name, since=2)
-    ] = Field("random", min_length=1, description="the selector that chooses the fixed shots")
+    ] = Field("random", min_length=1, description="who chooses the fixed shots: random, kmeans or votek")
     rerank: Annotated[str | None, Traits(harmless=True, since=2)] = Field(
         None, min_length=1, description="cross-encoder that reorders the selector's shortlist"
     )

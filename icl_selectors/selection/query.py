@@ -9,16 +9,18 @@ from icl_selectors.core.scorer import Request
 
 
 class Query(str):
-    """The text to compare. It is a `str`, so a selector that needs no more can treat it as one."""
+    """The text to compare. It is a `str`, so a selector that needs no more can treat it as one. It has no answer."""
 
-    choices: tuple[str, ...] | None  # sorted, since some tasks always put the right one first
+    choices: tuple[str, ...] | None
+    """Sorted, since some tasks always put the right one first."""
     question: Question  # decides which rows are its copies
     never: tuple[Question, ...]  # the rows that it must not be shown
     doc_id: int | None  # None for a typed query
     description: str  # what the prompt has before the shots
     shown: str  # and after them
     endings: tuple[Request, ...]  # for each choice, the text after the shots and the continuation to score
-    fields: Mapping[str, object] = MappingProxyType({})  # its values in those that `same=` and `other=` name
+    fields: Mapping[str, object] = MappingProxyType({})
+    """Its values in the fields that `same=` and `other=` name, as in `Query(text, fields={"db_id": 3})`."""
 
     def __new__(
         cls,

@@ -23,12 +23,18 @@ OptionsT = TypeVar("OptionsT", bound=Options)
 
 
 class BaseSelector(Models, Generic[OptionsT]):
-    """A method adds `_rank`, and gets the common options, the cache and the guards against leaks."""
+    """A method adds `_rank`, and gets the common options, the cache and the guards against leaks.
 
-    learns_from_outputs: ClassVar[bool] = True  # if not, `folds=` has nothing to do
+    Subclass `BaseSelector[MyOptions]` to have options of your own.
+    """
+
+    learns_from_outputs: ClassVar[bool] = True
+    """Set it to False if the method never reads an output. `folds=` then fits it only once."""
     learns_across_tasks: ClassVar[bool] = False  # one fit serves all the tasks of a run, through `context.lessons`
-    same_for_all: ClassVar[bool] = False  # it gives every query one set, so it can serve as `fixed_by=`
-    cached: ClassVar[bool] = True  # a run stores its selections
+    same_for_all: ClassVar[bool] = False
+    """Set it if all queries get one set. The selector can then serve as `fixed_by=`."""
+    cached: ClassVar[bool] = True
+    """Whether a run stores its selections."""
     options: OptionsT
 
     def __init_subclass__(cls, **arguments: Any) -> None:
@@ -37,21 +43,24 @@ class BaseSelector(Models, Generic[OptionsT]):
         cls.options_type = options_type_of(cls)
 
     def _resolve(self) -> None:
-        """Look up what the options name, and refuse a pool that will not do. Loads no model."""
+        """Quick checks before any work, with no model loaded. Raise `SelectorError` for a pool that will not do."""
 
     def _learn(self) -> None:
-        """Index, encode or train on `self.pool`."""
+        """Index, encode or train on `self.pool`. It is skipped when the cache has all the shots."""
 
     @abc.abstractmethod
     def _rank(self, queries: list[Query], k: int, banned: Banned) -> list[Selection]:
-        """For one block of queries, the best `k` rows of `self.pool` that are not banned."""
+        """For each query, the best `k` rows and their scores, best first. Rows are positions in `self.pool`.
+
+        `banned[i]` holds the rows that query `i` must not get. Any that you return are removed.
+        """
 
     def _idle_options(self) -> dict[str, str]:
-        """The method's own options that can have no effect in this run, each with the reason."""
+        """The method's own options that can have no effect in this run, each with the reason, for a warning."""
         return {}
 
     def _calls_to_learn(self) -> int:
-        """The most LM calls that `_learn` makes."""
+        """The most LM calls that `_learn` makes. A run announces them, and `--dry_run` counts them."""
         return 0
 
     def _calls_to_rank(self, queries: Sequence[Query], k: int) -> int:
@@ -65,7 +74,7 @@ class BaseSelector(Models, Generic[OptionsT]):
 
     @property
     def block_size(self) -> int:
-        """Queries are ranked and cached this many at a time."""
+        """Queries are ranked and cached this many at a time, 128 by default."""
         return QUERY_BLOCK
 
     @property

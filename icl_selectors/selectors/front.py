@@ -33,6 +33,7 @@ class Front(abc.ABC, Generic[SourceT]):
     options_type: ClassVar[type[Options]] = Options
     options: Any
     pool: Pool
+    """The distinct rows, as `pool.inputs` and `pool.examples`."""
     context: FitContext
     __source: Any = None
 
@@ -40,6 +41,7 @@ class Front(abc.ABC, Generic[SourceT]):
         self._set_options(seed, options)
 
     def fit(self, pool: Sequence[Example], context: FitContext | None = None) -> Self:
+        """Learn the pool. A fitted selector can be pickled, if its own attributes can."""
         self.__source = None
         self.__source = self._shot_source(pool, context or FitContext()).learn()
         notes.idle_by_traits(self, _idle_without_a_task)
@@ -54,7 +56,7 @@ class Front(abc.ABC, Generic[SourceT]):
         return source.select(asked, k)
 
     def warn(self, message: str) -> None:
-        """Warnings go into the record too, so that a warm run repeats them."""
+        """Log a warning. It goes into the record too, so that a run from the cache repeats it."""
         if message not in (said := self.facts.setdefault("warnings", [])):
             said.append(message)
             log.warning(f"{self.context.task or self.name}: {message}")

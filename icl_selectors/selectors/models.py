@@ -23,14 +23,17 @@ if TYPE_CHECKING:
 class Models(Front[Pipeline]):
     """The part of `BaseSelector` behind `uses_encoder` and `uses_scorer`. Both models are part of the cache key."""
 
-    uses_encoder: ClassVar[bool] = False  # adds the options encoder, device and dtype
-    uses_scorer: ClassVar[bool] = False  # adds the option scorer
+    uses_encoder: ClassVar[bool] = False
+    """Set it to get `self.encoder`, and the options `encoder`, `device` and `dtype`."""
+    uses_scorer: ClassVar[bool] = False
+    """Set it to get `self.loglikelihoods`, and the option `scorer`."""
     _trains: ClassVar[bool] = False  # it has the option checkpoint
     _encoder: "Encoder | None" = None
     _scorer: Scorer | None = None
 
     @property
     def encoder(self) -> "Encoder":
+        """Its `encode(texts, layers=())` gives unit vectors, as texts x layers x width: by default the last layer."""
         if not self.uses_encoder:
             raise SelectorError(f"To use the encoder, set `uses_encoder = True` in the class {self.name}.")
         if self._encoder is None:

@@ -12,6 +12,7 @@ Sampler = str | type | Selector  # a name or `module:Class`, a class, or an inst
 
 
 def selector_names() -> list[str]:
+    """The names of the installed selectors, other packages' included."""
     return sorted(plugins.installed())
 
 
@@ -28,9 +29,9 @@ def selector_class(sampler: Sampler) -> type:
 
 
 def make_selector(name: Sampler, /, *, seed: int | None = None, **options: object) -> Front[Any]:
-    """An unfitted selector. This checks the options, and loads no model. An instance is copied, and left as it is.
+    """An unfitted selector, from a name, `module:Class`, a class or an instance. This loads no model.
 
-    The seed is 0 unless you, or the instance, give another.
+    An instance is copied, and left as it is. The seed is 0 unless you, or the instance, give another.
     """
     cls = selector_class(name)
     if isinstance(name, Front):

@@ -33,7 +33,11 @@ def simple_evaluate(
     fewshot_sampler_args: str | Mapping[str, Any] | None = None,
     **kwargs: Any,
 ) -> Any:
-    """`lm_eval.simple_evaluate` with two more arguments. Needs no import hook."""
+    """`lm_eval.simple_evaluate` with the two flags as arguments. Needs no import hook.
+
+    `fewshot_sampler` may also be a class or an instance. An instance is copied for each task, and keeps its seed
+    unless that is 0.
+    """
     asked = fewshot_sampler is not None or bool(fewshot_sampler_args)
     patches.apply_all(required=asked)
     if compat.surprises:
