@@ -26,7 +26,7 @@ def task(*seeds):
 def coverage(draw, truth):
     rng = np.random.default_rng(0)
     share = np.mean([low <= truth <= high for low, high in (draw(rng) for _ in range(TRIALS))])
-    print(f"coverage {share:.1%}")  # for the table in docs/report.md
+    print(f"coverage {share:.1%}")  # for docs/report.md
     return share
 
 
