@@ -29,9 +29,12 @@ plugins:
             heading_level: 3
             inherited_members: true
             members_order: source
+            merge_init_into_class: true
             show_bases: false
+            show_labels: false
             show_root_heading: true
             show_root_full_path: false
+            show_signature_annotations: true
             show_source: false
 
 markdown_extensions:

@@ -1,4 +1,4 @@
-"""Groups the task files that lm-eval ships by what matters to selection, and prints the tables of docs/task-shapes.md.
+"""Groups the task files that lm-eval ships by what matters to selection, and prints the counts of docs/task-shapes.md.
 
     python benchmarks/task_survey.py
 

@@ -1,9 +1,11 @@
-"""Links from the pages outside the manual. MkDocs checks those inside it."""
+"""What MkDocs does not check: links from outside the manual, and the keys of the record."""
 
 import re
 from pathlib import Path
 
 import pytest
+
+from icl_selectors.core.record import Record
 
 ROOT = Path(__file__).parents[1]
 
@@ -18,3 +20,8 @@ def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!http)([\w./-]*)(?:#([\w-]+))?\)", page.read_text("utf-8")):
         target = page.parent / file if file else page
         assert target.exists() and (not anchor or anchor in anchors(target)), f"{file}#{anchor}"
+
+
+def test_every_key_of_the_record_is_described():
+    page = (ROOT / "docs" / "records.md").read_text("utf-8")
+    assert [key for key in Record.model_fields if f"`{key}`" not in page] == []

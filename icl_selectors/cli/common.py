@@ -34,7 +34,7 @@ def add_selector_arguments(parser: argparse.ArgumentParser, sampler: str | None)
     parser.add_argument("--seed", type=int, default=1234, help="the few-shot seed (default: lm-eval's, 1234)")
     parser.add_argument("--include_path", metavar="DIR", help="a folder of your own tasks")
     scorer = parser.add_argument_group("the LM for selectors that need one, such as epr, as lm-eval takes it")
-    scorer.add_argument("--model", default="hf", help="the back end (default: hf)")
+    scorer.add_argument("--model", default="hf", help="the back end of an LM that the selector asks (default: hf)")
     scorer.add_argument("--model_args", metavar="ARGS", help="such as pretrained=EleutherAI/gpt-neo-125m")
     scorer.add_argument("--device", help="default: the best there is; the selector follows it to cuda:N")
 

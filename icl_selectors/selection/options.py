@@ -108,7 +108,7 @@ class Options(BaseModel):
     )
     fixed_by: Annotated[
         str, Traits(needs=("fixed", "no shots are fixed; pass fixed=N"), harmless=_is_bare_name, since=2)
-    ] = Field("random", min_length=1, description="who chooses the fixed shots: random, kmeans or votek")
+    ] = Field("random", min_length=1, description="the selector of the fixed shots, such as kmeans or votek")
     rerank: Annotated[str | None, Traits(harmless=True, since=2)] = Field(
         None, min_length=1, description="cross-encoder that reorders the selector's shortlist"
     )
