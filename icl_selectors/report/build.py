@@ -89,7 +89,7 @@ def build_report(
         comparisons=comparisons,
         opening=opening(panels) + ([audit.opening()] if audit else []) + _unfinished(states),
         notes=merged(notes + caveats(runs, panels, is_audited=audit is not None)),
-        methods=methods(panels),
+        methods=methods(panels, audit),
         texts=findings.texts,
         published_source=study.published.source if study.published else None,
         audit=audit,

@@ -2,10 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import Any
 
 from icl_selectors.core.plural import counted
 from icl_selectors.core.record import STOCK
 from icl_selectors.report import wording
+from icl_selectors.report.audited import Audit
 from icl_selectors.report.checkpoints import series_of
 from icl_selectors.report.labels import as_asked, listed, with_options
 from icl_selectors.report.panels import Panel
@@ -16,7 +19,7 @@ _NAMED = 30
 _FEW_TASKS = 5  # each of so few is described
 
 
-def methods(panels: list[Panel]) -> str:
+def methods(panels: list[Panel], audit: Audit | None) -> str:
     runs = _runs(panels)
     sentences = [f"We evaluated {_models(runs)} on {_tasks(panels)}, with {versions(panels)}."]
     if few_shot := [run for run in runs if run.shots]:
@@ -25,7 +28,7 @@ def methods(panels: list[Panel]) -> str:
         sentences += [*_helpers(few_shot), *_pools(few_shot)]
         if seeds := sorted({run.seeds[0] for run in few_shot if run.seeds[0] is not None}):
             sentences.append(_it_was("few-shot seed", map(str, seeds)))
-    return " ".join([*sentences, *_statistics(panels)])
+    return " ".join([*sentences, *_tuning(runs), *_audit(audit), *_statistics(panels)])
 
 
 def versions(panels: list[Panel]) -> str:
@@ -119,6 +122,34 @@ def _pools(runs: list[Run]) -> Iterable[str]:
         named.append(f"{source} ({rows})")
     if named:
         yield _it_was("pool", named).removesuffix(".") + ", after duplicates were merged."
+
+
+def _tuning(runs: list[Run]) -> Iterable[str]:
+    """A setting that was changed afterwards is no longer the one that was chosen."""
+    notes = [(run, run.record.tuned) for run in runs if run.record and run.record.tuned]
+    tuned = [(run, how["model"], rows) for run, how in notes if not how.get("changed_since") and (rows := _held(how))]
+    if tuned:
+        yield (
+            f"The choice of {listed(as_asked(run.selector) for run, _, _ in tuned)} and of the number of shots was "
+            f"made with {listed(str(model) for _, model, _ in tuned)} on {_span([rows for _, _, rows in tuned])} rows "
+            "held out from the pool, without the evaluation docs."
+        )
+
+
+def _held(tuned: dict[str, Any]) -> int:
+    """The rows that `tune` scored. A file that it did not write may hold any note there."""
+    with suppress(KeyError, AttributeError, TypeError):
+        return sum(map(len, tuned["held_out_rows"].values())) if tuned["model"] else 0
+    return 0
+
+
+def _audit(audit: Audit | None) -> Iterable[str]:
+    if audit:
+        suspect = sum(int(task.set_aside.sum()) for task in audit.tasks.values())
+        yield (
+            f"An audit of the shots for contamination ({audit.stored.encoder}, threshold {audit.stored.threshold:g}) "
+            f"found {counted(suspect, 'doc')} suspect."
+        )
 
 
 def _statistics(panels: list[Panel]) -> Iterable[str]:

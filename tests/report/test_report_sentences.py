@@ -137,6 +137,13 @@ def test_the_methods_name_the_versions_encoder_pool_and_seeds(write_run, tmp_pat
     )
 
 
+@pytest.mark.parametrize("change", [{}, {"changed_since": ["b"]}, {"held_out_rows": "some"}])
+def test_the_methods_say_how_a_setting_was_tuned_only_while_that_holds(write_run, tmp_path, change):
+    write_run("bm25", right(10), record={"tuned": {"model": "m", "held_out_rows": {"a": [1, 2], "b": [7]}} | change})
+    said = "The choice of bm25 and of the number of shots was made with m on 3 rows held out from the pool"
+    assert (said in build_report([tmp_path]).methods) == (not change)
+
+
 def test_the_methods_claim_no_version_that_the_results_lack(write_run, tmp_path):
     write_run("bm25", right(10), edit_results=lambda results: results.pop("icl_selectors_version"))
     assert "icl-selectors (version not recorded)" in build_report([tmp_path]).methods
