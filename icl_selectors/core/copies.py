@@ -102,14 +102,15 @@ class Question:
         return normal_form(self.spelt_out(answer))
 
     def is_near(self, other: "Question") -> bool:
-        short, long = sorted(("|".join([one.stem, *one.choices]) for one in (self, other)), key=len)
+        short, long = sorted(["|".join((self.stem, *self.choices)), "|".join((other.stem, *other.choices))], key=len)
         return len(short) >= NEAR * len(long) and overlap(short, long) >= NEAR
 
 
 def overlap(first: str, second: str) -> float:
     """Of all their runs of four characters, the share that two normal forms have in common."""
     mine, theirs = _runs(first), _runs(second)
-    return len(mine & theirs) / len(mine | theirs)
+    shared = len(mine & theirs)
+    return shared / (len(mine) + len(theirs) - shared)
 
 
 @functools.lru_cache(maxsize=256)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 
 from icl_selectors.core.copies import normal_form
 
@@ -20,13 +20,13 @@ def are_free_text(answers: Sequence[str]) -> bool:
 
 class PoolAnswers:
     def __init__(self, outputs: Sequence[str]) -> None:
-        self._outputs = outputs
+        self._outputs, self._form = outputs, cache(normal_form)
 
     @cached_property
     def _rows(self) -> Counter[str]:
-        return Counter(map(normal_form, self._outputs))
+        return Counter(map(self._form, self._outputs))
 
     def give_away(self, golds: Iterable[str], shown: Iterable[str]) -> bool:
         """Whether one of the answers that a doc was shown is its own, and rare."""
-        shared = {*map(normal_form, golds)} & {*map(normal_form, shown)} - {""}
+        shared = {*map(self._form, golds)} & {*map(self._form, shown)} - {""}
         return any(self._rows[answer] <= most_rows_if_rare(len(self._outputs)) for answer in shared)

@@ -3,10 +3,12 @@
 Suspicion is enough here, since a lookalike is only kept from one doc. Nothing is ever merged by this rule.
 """
 
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import Self
 
 import regex
@@ -24,20 +26,25 @@ _PHRASE_END = regex.compile(
 )
 _UNSEEN = regex.compile(r"(?V1)\p{Default_Ignorable_Code_Point}|(?<=\p{L}\p{M}*)[\p{Mn}&&\p{Diacritic}]")
 _DASH = regex.compile(r"\p{Dash}")
+_WORDS_ONLY = re.compile(r"[\w -]*", re.ASCII)
+_BETWEEN_DIGITS = re.compile(r"(?<=\d)\s+(?=\d)")
 
 
 def _phrases(value: str) -> list[str]:
     """Without case, accents and spaces. Upper case comes first, since it joins the dotted and the dotless i."""
-    pieces = [piece for piece in _PHRASE_END.split(value) if piece]
+    pieces = [value] if _WORDS_ONLY.fullmatch(value) else filter(None, _PHRASE_END.split(value))
     if not value.isascii():
         pieces = [_DASH.sub("-", _UNSEEN.sub("", unicodedata.normalize("NFKD", piece))) for piece in pieces]
-    return [phrase for piece in pieces if (phrase := _joined(piece.upper().casefold().split()))]
+    return [phrase for piece in pieces if (phrase := _unspaced(piece.upper().casefold()))]
 
 
-def _joined(parts: list[str]) -> str:
+def _unspaced(text: str) -> str:
     """Two numbers stay two."""
-    pairs = zip(["", *parts], parts, strict=False)
-    return "".join([f" {part}" if part[0].isdigit() and last[-1:].isdigit() else part for last, part in pairs])
+    return " ".join(["".join(part.split()) for part in _BETWEEN_DIGITS.split(text)])
+
+
+def _joined(phrases: list[str]) -> str:
+    return phrases[0] if len(phrases) == 1 else _unspaced(" ".join(phrases))
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,9 +61,9 @@ class Values:
     def of(
         cls, shown: Iterable[str], setting: Iterable[str] = (), template: str = "", columns: Iterable[str] = ()
     ) -> Self:
-        split = [phrases for phrases in map(_phrases, shown) if phrases]
-        phrases = sorted(phrase for own in split for phrase in own)
-        others = sorted(filter(None, (_joined(_phrases(value)) for value in columns)))
+        split = list(filter(None, map(_phrases, shown)))
+        phrases = sorted(chain.from_iterable(split))
+        others = sorted(map(_joined, filter(None, map(_phrases, columns))))
         return cls(tuple(sorted(map(_joined, split))), tuple(phrases), tuple(setting), template, tuple(others))
 
     def texts(self) -> set[str]:

@@ -1,6 +1,8 @@
 """A BM25 index, and the best rows by its scores."""
 
+import itertools
 from collections.abc import Collection, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,6 +10,8 @@ from numpy.typing import NDArray
 from icl_selectors.core.words import words
 from icl_selectors.encoding.banned import split
 from icl_selectors.examples import Selection
+
+SAMPLED = 16  # one score in this many gives a first bound on the best
 
 
 class BM25Index:
@@ -21,7 +25,7 @@ class BM25Index:
         rows = [[self._vocabulary.setdefault(word, len(self._vocabulary)) for word in words(text)] for text in texts]
         self._index = bm25s.BM25(k1=k1, b=b, method="atire", idf_method="lucene", csc_backend="scipy")
         if self._vocabulary:
-            self._index.index((rows, self._vocabulary), create_empty_token=False, show_progress=False)
+            self._index.scores, self._index.nonoccurrence_array = _weights(rows, k1, b), None
 
     def scores(self, query: str) -> NDArray[np.float32]:
         known = [self._vocabulary[word] for word in words(query) if word in self._vocabulary]
@@ -37,8 +41,24 @@ class BM25Index:
         return Selection(rows.tolist(), scores[rows].tolist()).without(own, k)
 
 
+def _weights(rows: Sequence[Sequence[int]], k1: float, b: float) -> dict[str, Any]:
+    """The index that bm25s builds row by row, with the same roundings, in a tenth of the time."""
+    from scipy.sparse import csc_array
+
+    lengths = np.array(list(map(len, rows)))
+    places = np.repeat(np.arange(len(rows)), lengths), np.fromiter(itertools.chain.from_iterable(rows), np.int32)
+    counts = csc_array((np.ones(lengths.sum(), np.float32), places))
+    holders = np.diff(counts.indptr)
+    idf = np.log(1 + (len(rows) - holders + 0.5) / (holders + 0.5)).astype(np.float32)
+    saturated = counts.data * (k1 + 1) / (counts.data + k1 * (1 - b + b * lengths[counts.indices] / lengths.mean()))
+    weights = (np.repeat(idf, holders) * saturated).astype(np.float32)
+    return {"data": weights, "indices": counts.indices, "indptr": counts.indptr, "num_docs": len(rows)}
+
+
 def top_rows(scores: NDArray[np.float32], k: int) -> NDArray[np.intp]:
     """The positions of the `k` largest scores, the earlier one first where they tie."""
     k = min(k, len(scores))
-    contenders = np.flatnonzero(scores >= np.partition(scores, -k)[-k])
+    sample = scores[::SAMPLED] if len(scores) >= SAMPLED * k else scores
+    contenders = np.flatnonzero(scores >= np.partition(sample, -k)[-k])
+    contenders = contenders[scores[contenders] >= np.partition(scores[contenders], -k)[-k]]
     return contenders[np.argsort(-scores[contenders], kind="stable")[:k]]

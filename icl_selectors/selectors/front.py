@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from numbers import Integral
 from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar, runtime_checkable
 
+from icl_selectors.core.garbage import rare_full_collections
 from icl_selectors.errors import SelectorError, log
 from icl_selectors.examples import Example, Selection
 from icl_selectors.selection import notes, old_pickles
@@ -43,7 +44,8 @@ class Front(abc.ABC, Generic[SourceT]):
     def fit(self, pool: Sequence[Example], context: FitContext | None = None) -> Self:
         """Learn the pool. A fitted selector can be pickled, if its own attributes can."""
         self.__source = None
-        self.__source = self._shot_source(pool, context or FitContext()).learn()
+        with rare_full_collections():
+            self.__source = self._shot_source(pool, context or FitContext()).learn()
         notes.idle_by_traits(self, _idle_without_a_task)
         return self
 
@@ -53,7 +55,8 @@ class Front(abc.ABC, Generic[SourceT]):
         """Up to `k` shots for each query, best first. `never` lists, for each, inputs that it must not be shown."""
         source, asked = self._fitted_source(), typed_queries(queries, never)
         check_shots(k)
-        return source.select(asked, k)
+        with rare_full_collections():
+            return source.select(asked, k)
 
     def warn(self, message: str) -> None:
         """Log a warning. It goes into the record too, so that a run from the cache repeats it."""

@@ -1,6 +1,7 @@
 import math
 from collections import Counter
 
+import bm25s
 import numpy as np
 import pytest
 from rank_bm25 import BM25Okapi
@@ -17,6 +18,17 @@ def test_scores_are_rank_bm25s_but_for_the_idf(real_rows):
     oracle.idf = {word: math.log(1 + (len(texts) - n + 0.5) / (n + 0.5)) for word, n in counts.items()}
     for row in real_rows("mtop", "validation")[:30]:
         np.testing.assert_allclose(index.scores(row["question"]), oracle.get_scores(words(row["question"])), rtol=1e-4)
+
+
+@pytest.mark.parametrize("settings", [{"k1": 1.5, "b": 0.75}, {"k1": 0.9, "b": 0.4}])
+def test_the_best_rows_are_those_of_bm25s_to_the_bit(real_rows, settings):
+    texts = [*(row["text"] for row in real_rows("sst5")[:2000]), ""]
+    oracle, index = bm25s.BM25(**settings, method="atire", idf_method="lucene"), BM25Index(texts, **settings)
+    oracle.index(list(map(words, texts)), show_progress=False)
+    for row in real_rows("sst5", "validation")[:50]:
+        scores, found = oracle.get_scores(words(row["text"])), index.best(row["text"], 20, set())
+        assert found.ids == np.argsort(-scores, kind="stable")[:20].tolist()
+        assert np.array_equal(index.scores(row["text"]), scores)
 
 
 def test_a_word_in_half_the_pool_still_counts():

@@ -10,6 +10,7 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from icl_selectors.core.backends import is_our_backend
+from icl_selectors.core.garbage import rare_full_collections
 from icl_selectors.core.pairs import parse_options
 from icl_selectors.errors import SelectorError
 from icl_selectors.harness.patching import compat
@@ -78,11 +79,7 @@ def _starting_quickly(config_class: Any) -> Iterator[None]:
     """With the cached task index, and with fewer passes of the garbage collector over all that was imported."""
     from icl_selectors.harness.tasks.cached_index import cached_index
 
-    young, middle, old = gc.get_threshold()
-    gc.set_threshold(young, middle, 100 * old)
     atexit.register(gc.freeze)  # or Python makes several more on its way out
-    try:
-        with compat.replaced(config_class, "process_tasks", cached_index()(config_class.process_tasks)):
-            yield
-    finally:
-        gc.set_threshold(young, middle, old)
+    quicker = cached_index()(config_class.process_tasks)
+    with rare_full_collections(), compat.replaced(config_class, "process_tasks", quicker):
+        yield

@@ -129,7 +129,14 @@ def compile_templates_once() -> None:
     """The harness compiles a Jinja template for every doc that it renders, which would take most of a warm run."""
     from lm_eval.utils import env
 
-    env.from_string = functools.lru_cache(maxsize=1024)(env.from_string)
+    compile_template = env.from_string
+
+    def compiled(*arguments: Any, **named: Any) -> Any:
+        template = compile_template(*arguments, **named)
+        template.globals = dict(template.globals)  # Jinja would flatten this chain of maps for every doc
+        return template
+
+    env.from_string = functools.lru_cache(maxsize=1024)(compiled)
 
 
 def accept_shot_templates(task: Task) -> None:

@@ -7,6 +7,7 @@ from contextlib import ExitStack, nullcontext
 from typing import TYPE_CHECKING, Any
 
 from icl_selectors.core.backends import is_our_backend
+from icl_selectors.core.garbage import rare_full_collections
 from icl_selectors.core.pairs import model_arguments, split_list
 from icl_selectors.errors import SelectorError, brief
 from icl_selectors.harness.patching import compat, patches
@@ -103,6 +104,7 @@ def evaluate(*args: Any, **kwargs: Any) -> Any:
     return results
 
 
+@rare_full_collections()
 def _evaluate_with_shots(given: dict[str, Any], lm: LM, seed: int | None) -> Any:
     from icl_selectors.harness.models import server
     from icl_selectors.harness.models.chat_only import refuse_scored_tasks

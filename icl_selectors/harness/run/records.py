@@ -40,6 +40,7 @@ def _of_doc(
     def output(shot: int) -> str:
         return relabelling.of_shot(pool.examples[shot].number, pool.examples[shot].output)
 
+    outputs = list(map(output, shown.ids))
     # Where only the best shot votes, that is a selected one: the fixed ones say nothing about this doc.
     voters = kept if pool.voters is None else (kept[fixed:] or kept)[: pool.voters]
     vote = Counter(map(output, voters)).most_common(1)[0][0] if voters else None  # a tie goes to the better shot
@@ -48,12 +49,12 @@ def _of_doc(
         "fewshot_details": {
             "query": str(rows.queries[position]),
             "inputs": [pool.examples[shot].input for shot in shown.ids],
-            "outputs": list(map(output, shown.ids)),
+            "outputs": outputs,
             **pool.origins(shown.ids),
             "fixed": fixed,
             "twins": rows.twins(position),
             "near_copy": rows.has_near_copy(position, shown.ids),
-            "answer_in_shots": free.give_away(golds, map(output, shown.ids)) if free else None,
+            "answer_in_shots": free.give_away(golds, outputs) if free else None,
             "trimmed": len(ranked.ids) - len(places) + selection.lost.get(position, 0),
             "passed_over": fit.passed_over,
             "question_fits": fit.question_fits,

@@ -11,6 +11,7 @@ from typing import Any
 from lm_eval.defaults import DEFAULT_OTHER_SEED
 from lm_eval.evaluator_utils import get_sample_size
 
+from icl_selectors.core.garbage import rare_full_collections
 from icl_selectors.core.scorer import Scorer
 from icl_selectors.errors import NoEffectError, SelectorError, UnsuitableTaskError, log
 from icl_selectors.harness.protocols import Task, TaskManager
@@ -41,6 +42,7 @@ class RunSettings:
     dry_run: Visitor | None = None  # is given each task in place of ranking its shots
 
 
+@rare_full_collections()
 def select_for(
     loaded: Mapping[str, Any], request: RunSettings, manager: TaskManager | None = None
 ) -> tuple[dict[str, TaskSelection], dict[str, StockTask]]:

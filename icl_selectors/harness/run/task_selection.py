@@ -115,7 +115,8 @@ class TaskSelection:
         """A row of the pool as prompts show it."""
         pool = self.rows.pool
         shot = pool.entries[position].shot
-        return replace(shot, answer=self.relabelling.of_shot(pool.examples[position].number, shot.answer))
+        answer = self.relabelling.of_shot(pool.examples[position].number, shot.answer)
+        return shot if answer == shot.answer else replace(shot, answer=answer)
 
     def fingerprint(self) -> str:
         """Changes whenever one of its prompts, or what is recorded of it, could."""

@@ -1,7 +1,7 @@
 """Which fields of a doc make its question, and which its answer."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -10,6 +10,8 @@ from lm_eval.utils import env
 
 from icl_selectors.harness.protocols import Doc, Task
 from icl_selectors.harness.tasks.queries import offers_choices
+
+_NESTED = (dict, list, tuple)
 
 
 class _Watched(dict[str, Any]):
@@ -41,12 +43,10 @@ def fields_read(source: object, doc: Doc) -> set[str]:
     return watched.read
 
 
-def leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, dict | list | tuple):
-        for part in value.values() if isinstance(value, dict) else value:
-            yield from leaves(part)
-    else:
-        yield value
+def leaves(value: Any) -> list[Any]:
+    if not isinstance(value, _NESTED):
+        return [value]
+    return [leaf for part in (value.values() if isinstance(value, dict) else value) for leaf in leaves(part)]
 
 
 def template_of(task: Task, name: str) -> object:

@@ -41,7 +41,7 @@ class QuestionReader:
         """`text` is the doc's `pool_text`, where that is at hand. A row is `lent` to a task with other fields."""
         offered = self.choices(doc) or []
         written, letters = self._written(doc, text, offered), _letters(offered) if self._has_lists else None
-        listed = [str(value) for value in leaves([doc.get(field) or [] for field in self._choice_fields])]
+        listed = [str(value) for field in self._choice_fields for value in leaves(doc.get(field) or [])]
         values = self._value_reader.read(written, lent=lent)
         return Question.of(_shown(written), written.choices or listed, self._quotes(doc), letters, values)
 
@@ -96,7 +96,7 @@ class QuestionReader:
         return Written(doc, pool_text(task, doc) if text is None else text, own, frames)
 
     def _quotes(self, doc: Doc) -> Iterator[str]:
-        return (value for value in leaves([doc.get(field) for field in self._fields]) if isinstance(value, str))
+        return (value for field in self._fields for value in leaves(doc.get(field)) if isinstance(value, str))
 
 
 def _shown(written: Written) -> str:

@@ -92,14 +92,16 @@ class ValueReader:
 
     def _within(self, doc: Doc, shown: Sequence[str]) -> list[str]:
         """The fields that `process_docs` built the question around. They are most of it, which an answer is not."""
-        question = max(shown, key=len).casefold()
-        unread = (doc[field] for field in doc.keys() - self._fields - self._gold if isinstance(doc[field], str))
+        unread = [doc[field] for field in doc.keys() - self._fields - self._gold if isinstance(doc[field], str)]
+        question = max(shown, key=len).casefold() if unread else ""
         return [value for value in unread if 2 * len(value) > len(question) and value.casefold() in question]
 
 
 def _parts(name: Name, value: Any, text: str) -> Iterator[tuple[Name, tuple[str, ...]]]:
     """An object is a column for each key. A list of words that reads as a sentence is one value."""
-    if isinstance(value, dict):
+    if isinstance(value, str):
+        yield name, (value,)
+    elif isinstance(value, dict):
         for key, part in value.items():
             yield from _parts((*name, key), part, text)
     else:
