@@ -4,7 +4,8 @@ models: [distilbert/distilgpt2]
 model_args: {dtype: float32}
 device: cpu
 include_path: tasks
-tasks: [sst5_2000, mrpc_2000, cmsqa_2000, geoquery_funql, mtop_6000]
+tasks: [sst5_2000, mrpc_2000, cmsqa_2000, icl_geoquery_funql, mtop_6000]
+options: {twins: drop}
 num_fewshot: 4
 limit: 200
 baseline: knn
@@ -28,7 +29,7 @@ samplers:
   - {name: forecast, label: forecast, options: *encoder}
   - {name: cone, label: cone, options: {<<: *encoder, candidates: 8}}
   # mdl needs choices, and on free text TTF needs an encoder-decoder.
-  - {name: mdl, label: mdl, options: {<<: *encoder, candidates: 8, sets: 4}, skip: &generation [geoquery_funql, mtop_6000]}
+  - {name: mdl, label: mdl, options: {<<: *encoder, candidates: 8, sets: 4}, skip: &generation [icl_geoquery_funql, mtop_6000]}
   - {name: ttf, label: ttf, options: &tuning {<<: *encoder, epochs: 2, learning_rate: 1.0e-4}, skip: *generation}
   - {name: ttf-mlsm, label: ttf-mlsm, options: *tuning, skip: *generation}
   - name: epr

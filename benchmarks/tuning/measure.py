@@ -21,7 +21,7 @@ SINGLE, SINGLE_SHOTS = ("bm25", "knn", "forecast"), 4
 PAIRS = (
     ("distilbert/distilgpt2", "short_reviews"),
     ("distilbert/distilgpt2", "mtop_topic"),
-    ("distilbert/distilgpt2", "geoquery_funql"),
+    ("distilbert/distilgpt2", "icl_geoquery_funql"),
     ("distilbert/distilgpt2", "icl_webqs"),
     ("HuggingFaceTB/SmolLM2-135M", "webqs_type"),
     ("HuggingFaceTB/SmolLM2-360M", "short_reviews"),

@@ -3,7 +3,9 @@
 import gzip
 import json
 import math
+import zipfile
 
+import datasets
 import pytest
 from lm_eval.models.dummy import DummyLM
 
@@ -89,6 +91,34 @@ def test_metrics(evaluate, provide, name, row, answer, metric, score):
     provide(name, [row | {next(iter(row)): "another"}], [row])
     results = evaluate(f"icl_{name}", "bm25", model=Answers([("", answer)]), num_fewshot=1)
     assert results["results"][f"icl_{name}"][f"{metric},none"] == pytest.approx(score)
+
+
+def test_funql_has_the_papers_pool_and_keeps_twins(evaluate, data_dir, real_rows, monkeypatch):
+    monkeypatch.setenv("ICL_SELECTORS_DATA", str(data_dir))
+    oracle = Answers([(f"\n{row['question']}\t", row["funql"]) for row in real_rows("geoquery_funql", "validation")])
+    results = evaluate("icl_geoquery_funql", "bm25", model=oracle)
+    samples = results["samples"]["icl_geoquery_funql"]
+    assert len(samples) == 280 and results["results"]["icl_geoquery_funql"]["exact_match,none"] == 1
+    prompts = [(sample["arguments"][0][0].split("\n"), sample["doc"]["question"]) for sample in samples]
+    assert {len(lines) for lines, _ in prompts} == {21}
+    assert sum(any(line.startswith(f"{own}\t") for line in lines[:-1]) for lines, own in prompts) == 105
+
+
+def test_funql_is_read_from_an_archive_laid_out_as_its_source(evaluate, tmp_path, monkeypatch):
+    with zipfile.ZipFile(archive := tmp_path / "geoquery.zip", "w") as files:
+        files.writestr("geoquery/standard/train.tsv", "rivers in m0\tanswer ( river ( m0 ) )\n")
+        files.writestr("geoquery/standard/test.tsv", "cities in m0\tanswer ( city ( m0 ) )\n")
+    load = datasets.load_dataset
+
+    def load_here(data_files, **source):
+        here = {split: f"{address.partition('::')[0]}::{archive}" for split, address in data_files.items()}
+        return load(data_files=here, cache_dir=str(tmp_path), **source)
+
+    monkeypatch.delenv("ICL_SELECTORS_DATA", raising=False)
+    monkeypatch.setattr(datasets, "load_dataset", load_here)
+    results = evaluate("icl_geoquery_funql", "bm25", model=Answers([("", "answer(city(m0))")]), num_fewshot=1)
+    (sample,) = results["samples"]["icl_geoquery_funql"]
+    assert sample["arguments"][0][0] == "rivers in m0\tanswer(river(m0))\ncities in m0\t" and sample["exact_match"] == 1
 
 
 def test_missing_data_is_named(evaluate, provide):

@@ -1,2 +1,0 @@
-include: ../../results/tasks/geoquery_funql.yaml
-task: geoquery_funql
