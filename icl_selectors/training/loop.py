@@ -19,6 +19,7 @@ from icl_selectors.encoding.models import TokenIds, batches_by_length, encoder_o
 from icl_selectors.errors import SelectorError, log
 
 SAVE_SECONDS = 50
+QUICK_SAVE_SECONDS = 2  # a slower save lengthens the wait for the next in proportion
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.1, 1000
 
 
@@ -90,8 +91,8 @@ class Training:
         """Leaves the best epoch's weights in the model."""
         self._resume()
         self.history = self.history or [self._held_out_loss()]
-        started = saved = time.monotonic()
-        first = self.step
+        started, first = time.monotonic(), self.step
+        next_save = started + SAVE_SECONDS
         with tqdm(total=self.steps, initial=first, desc=f"Training {name}", unit="step") as progress:
             while self.step < self.steps and not self._has_stalled():
                 self._take_step()
@@ -102,9 +103,10 @@ class Training:
                 if self.step % self.steps_an_epoch == 0:
                     self._end_epoch()
                     progress.set_postfix(held_out_loss=f"{self.history[-1]:.4f}")
-                if time.monotonic() - saved > SAVE_SECONDS:
+                if (before := time.monotonic()) >= next_save:
                     self._save()
-                    saved = time.monotonic()
+                    after = time.monotonic()
+                    next_save = after + SAVE_SECONDS * max(1, (after - before) / QUICK_SAVE_SECONDS)
         if self.history[self._best_epoch()] > 2 * self.history[0] + 1:
             raise self._diverged(self.history[self._best_epoch()])
         self._set_parameters(self.best)

@@ -1,5 +1,6 @@
 import logging
 from itertools import groupby
+from types import SimpleNamespace
 
 import pytest
 
@@ -95,6 +96,15 @@ def test_stopped_training_resumes_to_the_same_weights(fit, steps, monkeypatch, t
     with pytest.raises(KeyboardInterrupt):
         fit("ttf")
     assert fit("ttf").select(QUERIES, k=8) == expected and len(steps) == 2 * total
+
+
+@pytest.mark.parametrize(("save_seconds", "saved_at"), [(1, [2, 4, 6, 8, 10, 12, 14]), (6, [2, 8, 14])])
+def test_slow_saves_are_rarer(fit, steps, monkeypatch, save_seconds, saved_at):
+    saves = []
+    monkeypatch.setattr(loop, "time", SimpleNamespace(monotonic=lambda: 25 * len(steps) + save_seconds * len(saves)))
+    monkeypatch.setattr(loop.Training, "_save", lambda training: saves.append(training.step))
+    fit("ttf")
+    assert saves == saved_at
 
 
 def test_stops_early_when_the_held_out_loss_stalls(fit):
