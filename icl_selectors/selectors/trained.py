@@ -24,7 +24,7 @@ from icl_selectors.selectors.dense import DenseSelector
 from icl_selectors.training import loop
 from icl_selectors.training.checkpoint import Checkpoint, Manifest
 
-METHOD = 1  # raise it when the same options would train other weights
+REVISIONS = {"ceil": 2}  # of a method, 1 by default; raise it when the same options would train other weights
 
 
 class TrainedOptions(EncoderOptions):
@@ -191,9 +191,8 @@ class TrainedSelector(DenseSelector[TrainedOptionsT]):
         data = self._training_data()
         automatic = self._open(self.settings["encoder"], "auto").dtype == self.base.dtype
         names = [precision_name(self.base.dtype), *["auto"] * automatic]
-        return [
-            cache.digest(METHOD, method, self.seed, shaping, name, self.base.source.revision, data) for name in names
-        ]
+        recipe = REVISIONS.get(method, 1), method, self.seed, shaping
+        return [cache.digest(*recipe, name, self.base.source.revision, data) for name in names]
 
     def _stored(self, method: Any, settings: dict[str, Any], fit: Callable[[str], Fit]) -> Checkpoint:
         """Of several processes, one trains and the others wait for its checkpoint."""

@@ -15,11 +15,15 @@ STEPS = [
     for release in RELEASES
     for step in json.loads((release / "expected.json").read_bytes())
 ]
+# CEIL's loss was wrong until 0.3.0, so it trains anew. Its checkpoints keep their shots (`stored_checkpoints`).
+CORRECTED = ("4ba0941/every_selector.ceil(", "4ba0941/stored_cache.trained_again")
 
 
 def assert_kept(got, expected, where):
     """A mapping may have gained keys, and a number may be rounded otherwise on this CPU."""
-    if isinstance(expected, dict):
+    if where.startswith(CORRECTED):
+        assert got != expected, where
+    elif isinstance(expected, dict):
         for key, value in expected.items():
             assert key in got, f"{where} has lost {key}"
             assert_kept(got[key], value, f"{where}.{key}")
@@ -39,4 +43,5 @@ def test_a_step_gets_what_the_release_gave(release, step, request, tmp_path, mon
     monkeypatch.chdir(shutil.copytree(release / "stored", tmp_path / "stored"))
     with quick_harness():
         got = runpy.run_path(str(release / "program.py"))["STEPS"][step]()
-    assert_kept(json.loads(json.dumps(got)), json.loads((release / "expected.json").read_bytes())[step], step)
+    expected = json.loads((release / "expected.json").read_bytes())[step]
+    assert_kept(json.loads(json.dumps(got)), expected, f"{release.name}/{step}")

@@ -3,11 +3,12 @@ import math
 import numpy as np
 import pytest
 import torch
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, margin_ranking_loss, normalize
 
 from icl_selectors import Example
 from icl_selectors.encoding.encoder import Encoder
 from icl_selectors.training import heads
+from icl_selectors.training.determinantal import log_determinants, similarity_log_determinants
 from icl_selectors.training.losses import contrastive_loss, ranking_loss
 
 
@@ -20,9 +21,32 @@ def test_contrastive_loss_worked_by_hand():
 
 
 def test_ranking_loss_worked_by_hand():
-    # Scaled to .5, 1, 0: only the first pair is out of order. Then 0, .5, 1: all three are.
+    # Scaled to .5, 1, 0: only the first of two neighbouring pairs is out of order. Then 0, .5, 1: all pairs are.
     losses = ranking_loss(torch.tensor([[3.0, 5.0, 1.0], [1.0, 3.0, 5.0], [5.0, 3.0, 1.0]]))
-    assert losses.tolist() == pytest.approx([0.52 / 3, (0.52 + 1.04 + 0.52) / 3, 0])
+    assert losses.tolist() == pytest.approx([(1 / 2 + 1 / 3) / 2 + (2 / 3 - 1 / 2), (1 / 2 + 1 / 3) + (1 + 2 / 3), 0])
+
+
+@pytest.mark.parametrize("subsets", [2, 3, 50])
+def test_ranking_loss_corrects_a_reversed_order(subsets):
+    scores = torch.linspace(-30, -20, subsets, requires_grad=True)
+    ranking_loss(scores).backward()
+    assert scores.grad[0] < -0.05 and scores.grad[-1] > 0.05
+
+
+def test_ceils_loss_and_gradient_are_those_of_the_whole_kernel():
+    random = torch.Generator().manual_seed(0)
+    query, pool = (normalize(torch.randn(rows, 16, generator=random), dim=-1) for rows in (1, 20))
+    subsets = torch.rand(6, 20, generator=random).argsort()[:, :4]
+    cosines = (pool @ query[0]).requires_grad_()
+    ours = ranking_loss(log_determinants(cosines[subsets], similarity_log_determinants(pool[subsets]), 0.1))
+
+    quality = ((1 + cosines.double()) / 2 / (2 * 0.1)).exp().diag()
+    kernel = quality @ ((1 + pool @ pool.T) / 2).double() @ quality
+    scores = torch.stack([kernel[rows][:, rows].logdet() for rows in subsets])
+    scores = scores / np.ptp(scores.tolist())
+    plain = sum(margin_ranking_loss(scores[:-gap], scores[gap:], torch.ones(1), gap / 6) for gap in range(1, 6))
+    assert ours.item() == pytest.approx(plain.item(), rel=1e-4)
+    torch.testing.assert_close(*(torch.autograd.grad(loss, cosines) for loss in (ours, plain)), rtol=1e-4, atol=1e-5)
 
 
 def total_loss(objective):
