@@ -16,7 +16,9 @@ def add_report_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("what the report shows")
     group.add_argument("--baseline", metavar="SELECTOR", help="what the others are compared with (default: random)")
     group.add_argument("--metrics", metavar="M1,M2", help="the metrics to show, or 'all' (default: each task's first)")
-    group.add_argument("--average", action="store_true", default=None, help="add the unweighted mean over tasks")
+    group.add_argument(
+        "--average", action="store_true", default=None, help="add the mean over tasks, if all are scored as proportions"
+    )
 
 
 def output_folder(args: argparse.Namespace) -> Path:
