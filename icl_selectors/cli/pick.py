@@ -3,16 +3,19 @@
 import argparse
 import json
 import sys
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from icl_selectors.cli import common
+from icl_selectors.core.pairs import split_list
 from icl_selectors.errors import SelectorError
 from icl_selectors.harness.patching.logs import command_log
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     pool = parser.add_argument_group("the pool: a task, or your own file")
-    pool.add_argument("--task", "--tasks", help=common.TASK_HELP)
+    pool.add_argument("--task", "--tasks", help=f"{common.TASK_HELP}; with --export, also groups, tags and lists")
     pool.add_argument("--train", type=Path, metavar="FILE", help="the pool of shots: CSV, TSV, JSON (Lines) or Parquet")
     pool.add_argument("--test", type=Path, metavar="FILE", help="rows to pick for, as the docs of --doc and --export")
     pool.add_argument("--input", action="append", metavar="COLUMN", help="what is compared; repeat it for several")
@@ -38,26 +41,9 @@ def run(args: argparse.Namespace) -> None:
     common.check_sizes(args)
     file = None if args.export in (None, "-") else _export_file(args)
     options = common.checked_options(args)
-    from icl_selectors.analysis import picks, sources
-    from icl_selectors.selection.exclusions import fields_named
-    from icl_selectors.selectors.registry import make_selector
+    from icl_selectors.analysis import picks
 
-    if args.task:
-        source = sources.task_source(
-            args.task, args.include_path, args.sampler, options, args.seed, common.scorer(args)
-        )
-    else:
-        asked = make_selector(args.sampler, **options).options
-        if of_tasks := [name for name in asked.given() if asked.traits(name).of_tasks]:
-            raise SelectorError(
-                f"The option {of_tasks[0]}= goes with --task. With your own files, --train is the pool: use --input "
-                "for the text to compare."
-            )
-        fields = fields_named(asked).values()
-        source = sources.file_source(args.train, args.test, args.input, args.output, common.scorer(args), fields)
-    docs = args.doc if args.doc or args.query else range(len(source.queries))[: args.limit]
-    shots = args.num_fewshot or source.shots or common.DEFAULT_SHOTS
-    records = picks.pick(source, source.open(args.sampler, options, args.seed), docs, args.query, shots)
+    records = _records(args, options)
     if args.export is None:
         print("\n\n".join(map(picks.as_text, records)))
         return
@@ -69,6 +55,36 @@ def run(args: argparse.Namespace) -> None:
 
         write_atomically(file, "".join(lines).encode())
         print(f"Wrote the shots of {len(lines):,} {'query' if len(lines) == 1 else 'queries'} to {args.export}")
+
+
+def _records(args: argparse.Namespace, options: dict[str, Any]) -> Iterable[dict[str, Any]]:
+    from icl_selectors.analysis import picks, sources
+    from icl_selectors.selection.exclusions import fields_named
+    from icl_selectors.selectors.registry import make_selector
+
+    if args.task:
+        from icl_selectors.analysis import suite_picks
+
+        if suite := suite_picks.suite_named(args.task, args.include_path):
+            if args.doc or args.query:
+                raise SelectorError(f"{args.task} names several tasks. For --doc or --query, name one of them.")
+            asked = (args.sampler, options, common.scorer(args), args.num_fewshot, args.limit, None, args.seed)
+            return suite_picks.pick_suite(*suite, suite_picks.RunSettings(*asked), common.DEFAULT_SHOTS)
+        source = sources.task_source(
+            args.task, args.include_path, args.sampler, options, args.seed, common.scorer(args)
+        )
+    else:
+        given = make_selector(args.sampler, **options).options
+        if of_tasks := [name for name in given.given() if given.traits(name).of_tasks]:
+            raise SelectorError(
+                f"The option {of_tasks[0]}= goes with --task. With your own files, --train is the pool: use --input "
+                "for the text to compare."
+            )
+        fields = fields_named(given).values()
+        source = sources.file_source(args.train, args.test, args.input, args.output, common.scorer(args), fields)
+    docs = args.doc if args.doc or args.query else range(len(source.queries))[: args.limit]
+    shots = args.num_fewshot or source.shots or common.DEFAULT_SHOTS
+    return picks.pick(source, source.open(args.sampler, options, args.seed), docs, args.query, shots)
 
 
 def _check_pool(args: argparse.Namespace) -> None:
@@ -99,6 +115,7 @@ def _export_file(args: argparse.Namespace) -> Path:
     common.check_writable(file.parent)
     if file.exists() and not file.is_file():
         raise SelectorError(f"--export {args.export!r} is not a file. Name a file, or - for standard output.")
-    if file in [split_path(Path(given))[0].resolve() for given in (args.train, args.test, args.task) if given]:
+    read = (args.train, args.test, args.task, *split_list(args.task or ""))
+    if file in [split_path(Path(given))[0].resolve() for given in read if given]:
         raise SelectorError(f"--export {args.export} would overwrite a file that is being read. Choose another name.")
     return file

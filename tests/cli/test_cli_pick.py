@@ -1,4 +1,5 @@
 import json
+import runpy
 from pathlib import Path
 
 import pytest
@@ -98,3 +99,29 @@ def test_the_pool_is_read_with_the_runs_seed(icl_select, monkeypatch):
 def test_a_typed_query_is_not_shown_its_twin(icl_select):
     shown = icl_select("pick --task icl_demo --sampler bm25 --query 'Call my sister!' -k 3 --export -")
     assert "call my sister" not in records(shown.out)[0]["inputs"]
+
+
+@pytest.fixture
+def quick_harness(empty_cache):  # so that no other test gets an index without lm-eval's tasks
+    with runpy.run_path(Path(__file__).parents[1] / "quick_harness.py")["quick_harness"]():
+        yield
+
+
+def test_a_suite_is_exported_in_one_call_and_replays(icl_select, tmp_path, quick_harness):
+    demo = Path(__file__).parents[2] / "task_configs" / "icl_demo.yaml"
+    (tmp_path / "tasks").mkdir()
+    for name, shots in {"two": 2, "three": 3, "none": 0}.items():
+        (tmp_path / f"tasks/{name}.yaml").write_text(f"include: {demo}\ntask: {name}\nnum_fewshot: {shots}")
+    (tmp_path / "tasks/suite.yaml").write_text("group: suite\ntask: [two, three, none]")
+    pick = "pick --include_path tasks --sampler bm25"
+    assert "lacks 1 task of 3: none" in icl_select(f"{pick} --tasks suite --limit 3 --export all.jsonl").err
+    alone = [icl_select(f"{pick} --task {name} --limit 3 --export -").out for name in ("two", "three")]
+    assert Path("all.jsonl").read_text() == "".join(alone)
+    assert icl_select(f"{pick} --tasks two,three --limit 3 --export -").out == "".join(alone)
+    assert "names several tasks" in icl_select(f"{pick} --tasks suite --doc 0", ok=False).err
+
+    run = {"model": "dummy", "tasks": ["suite"], "task_manager": task_manager(["suite"], "tasks"), "limit": 3}
+    replayed = simple_evaluate(**run, fewshot_sampler="replay", fewshot_sampler_args="shots=all.jsonl")
+    assert [line["fewshot"]["ids"] for line in replayed["samples"]["three"]] == [
+        line["ids"] for line in records(alone[1])
+    ]
