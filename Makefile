@@ -3,7 +3,7 @@ BIN := .venv/bin
 DEMO := $(BIN)/lm_eval --model hf-icl --model_args pretrained=EleutherAI/gpt-neo-125m --device cpu \
 	--tasks icl_demo --log_samples --output_path results/demo
 
-.PHONY: demo test bench chromium
+.PHONY: demo test test-slurm slurm bench chromium
 
 demo: .venv/installed
 	rm -rf results/demo
@@ -17,6 +17,13 @@ test: .venv/installed-dev chromium
 	$(BIN)/lint-imports
 	$(BIN)/mypy
 	$(BIN)/pytest -n 2 --dist loadfile
+
+test-slurm: .venv/installed-dev slurm
+	tests/studies/with_slurm.sh $(BIN)/pytest tests/studies/test_jobs.py -k 'slurm and not slip' $(ARGS)
+
+slurm:
+	@command -v slurmctld >/dev/null || (apt-get update -qq && DEBIAN_FRONTEND=noninteractive \
+		apt-get install -y -qq --no-install-recommends slurmctld slurmd slurm-client munge >/dev/null)
 
 bench: .venv/installed-bench .venv-openicl/installed
 	$(BIN)/python benchmarks/run.py $(ARGS)

@@ -32,7 +32,12 @@ def distributions():
 
 @pytest.mark.parametrize(
     ("folder", "extras"),
-    [("icl_selectors", ["vllm"]), ("task_configs", []), ("tests", ["dev", "vllm"]), ("benchmarks", ["bench", "vllm"])],
+    [
+        ("icl_selectors", ["vllm", "cluster"]),
+        ("task_configs", []),
+        ("tests", ["dev", "vllm"]),
+        ("benchmarks", ["bench", "vllm"]),
+    ],
 )
 def test_every_imported_package_is_declared(folder, extras, distributions):
     requirements = [PROJECT["name"], *PROJECT["dependencies"]]

@@ -1,17 +1,20 @@
 """The arguments that `compare` and `tune` share."""
 
 import argparse
+import os
 from pathlib import Path
 
 from icl_selectors.cli.report import add_report_options
-from icl_selectors.studies.reading import AnyStudy, read_study
+from icl_selectors.errors import SelectorError
+from icl_selectors.studies.jobs.scheduler import Scheduler
+from icl_selectors.studies.reading import AnyStudy, read_study, shipped_studies
 
 
 def add_study_arguments(parser: argparse.ArgumentParser, *, samplers: str, shots: str) -> None:
     """`samplers` and `shots` describe the defaults."""
     parser.add_argument(
         "study",
-        nargs="?",
+        nargs="*",
         metavar="STUDY",
         help="a study file, or paper-table1, paper-table2, paper-table4, paper-table7, paper-table9 or "
         "paper-transfer; flags win over it",
@@ -22,7 +25,12 @@ def add_study_arguments(parser: argparse.ArgumentParser, *, samplers: str, shots
     )
 
     grid = parser.add_argument_group("the grid")
-    grid.add_argument("--models", metavar="A,B", help="model names or folders")
+    grid.add_argument(
+        "--models",
+        metavar="A,B",
+        help="model names or folders; a pattern of folders, as in 'runs/checkpoint-*'; or revisions, as in "
+        "'org/model@{step1000,step2000}'",
+    )
     grid.add_argument("--tasks", metavar="T1,T2", help="lm-eval tasks, groups or tags")
     grid.add_argument(
         "--samplers",
@@ -49,13 +57,28 @@ def add_study_arguments(parser: argparse.ArgumentParser, *, samplers: str, shots
     models.add_argument("--backend", "--model", metavar="NAME", help="lm-eval's back end (default: hf-icl)")
     models.add_argument("--model_args", metavar="K=V,...", help="more arguments for the back end")
     models.add_argument("--device", help="for example cpu or cuda:0")
-    models.add_argument("--batch_size", metavar="N|auto")
-    models.add_argument("--apply_chat_template", action="store_true", default=None)
+    models.add_argument("--batch_size", metavar="N|auto", help="requests a batch (default: the back end's own)")
+    models.add_argument("--apply_chat_template", action="store_true", default=None, help="write the prompts as chats")
     models.add_argument(
         "--fewshot_as_multiturn", nargs="?", const="true", metavar="BOOL", help="a chat turn a shot (default: true)"
     )
-    models.add_argument("--system_instruction", metavar="TEXT")
+    models.add_argument("--system_instruction", metavar="TEXT", help="a text to put before every prompt")
     models.add_argument("--gen_kwargs", metavar="K=V,...", help="settings for generation")
+
+    jobs = parser.add_argument_group("several models at once (needs the extra `cluster`)")
+    jobs.add_argument(
+        "--workers",
+        type=int,
+        metavar="N",
+        help="run N models side by side, each with its share of the GPUs and cores; with --cluster, at most N jobs "
+        "of an array at once",
+    )
+    jobs.add_argument("--cluster", choices=["slurm"], help="select in a job, then send the models as a job array")
+    jobs.add_argument(
+        "--cluster_args",
+        metavar="K=V,...",
+        help="options of sbatch, as in partition=gpu,gpus=1,mem=64G,time=4:00:00 (default: time=120, in minutes)",
+    )
 
     add_report_options(parser)
 
@@ -68,4 +91,27 @@ def add_study_arguments(parser: argparse.ArgumentParser, *, samplers: str, shots
 
 def study_of(args: argparse.Namespace, kind: type[AnyStudy]) -> AnyStudy:
     flags = {name: value for name, value in vars(args).items() if name in kind.model_fields and value is not None}
-    return read_study(args.study, flags, trusted=args.trust_study, kind=kind)
+    if args.models and (split := [word for word in args.study if _is_a_model(word)]):
+        raise SelectorError(f"{split[0]} is no study. Put the value of --models in quotes, or the shell splits it.")
+    if len(args.study) > 1:
+        raise SelectorError(f"Give one study, not {len(args.study)}. In a flag's value, join names with commas.")
+    return read_study(next(iter(args.study), None), flags, trusted=args.trust_study, kind=kind)
+
+
+def _is_a_model(word: str) -> bool:
+    return word not in shipped_studies() and (Path(word).is_dir() or ("@" in word and not Path(word).exists()))
+
+
+def scheduler_of(args: argparse.Namespace) -> Scheduler | None:
+    """None for a study in one process. A dry run is always one."""
+    if args.workers is not None and args.workers < 1:
+        raise SelectorError(f"--workers must be at least 1, not {args.workers}.")
+    if args.cluster_args is not None and not args.cluster:
+        raise SelectorError("--cluster_args needs --cluster slurm.")
+    if args.dry_run or not (args.cluster or (args.workers or 1) > 1):
+        return None
+    if os.name != "posix":
+        raise SelectorError("--workers and --cluster need Linux or macOS, as submitit does.")
+    from icl_selectors.studies.jobs import local, slurm
+
+    return slurm.Slurm(args.cluster_args, args.workers) if args.cluster else local.LocalWorkers(args.workers)

@@ -1,8 +1,9 @@
 """Choose a selector and a shot count for a model on rows held out of the pool, and write them to best.yaml."""
 
 import argparse
+from functools import partial
 
-from icl_selectors.cli.study_flags import add_study_arguments, study_of
+from icl_selectors.cli.study_flags import add_study_arguments, scheduler_of, study_of
 from icl_selectors.harness.patching.logs import command_log
 from icl_selectors.studies.spec import TUNED_SAMPLERS, TuningStudy
 
@@ -19,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 @command_log()
 def run(args: argparse.Namespace) -> int:
-    study = study_of(args, TuningStudy)
+    study, scheduler = study_of(args, TuningStudy), scheduler_of(args)
 
     # Only now, so that a slip in the study is reported at once.
     from icl_selectors.studies.runner import only_writer, run_grid
@@ -33,5 +34,5 @@ def run(args: argparse.Namespace) -> int:
         return int(not plan_tuning(tuner, args.output_path).publish(args.output_path))
     with only_writer(args.output_path / ROUNDS_FOLDER):
         output.withdraw(tuner, args.output_path)
-        tuner.run(args.output_path, run_grid)
+        tuner.run(args.output_path, partial(run_grid, scheduler=scheduler))
         return int(not output.publish(tuner, args.output_path))

@@ -60,7 +60,7 @@ class DryRun:
             place: Line(cell.model, cell.task, cell.sampler, cell.num_fewshot, cell.seed)
             for place, cell in ledger.cells.items()
         }
-        fingerprints = model_fingerprints(grid, ledger, grid.models)
+        fingerprints = model_fingerprints(grid, ledger)
         for number, column in enumerate(grid.columns):
             say(f"Planning {number + 1}/{len(grid.columns)}: {column.cell('').describe_shots()}")
             for sharing in loader.sharing(column, (label for label in fingerprints if label in column.models)):

@@ -23,11 +23,11 @@ def evaluate_model(grid: Grid, label: str, waiting: dict[Place, Waiting], ledger
 
 def _evaluate(grid: Grid, label: str, waiting: dict[Place, Waiting], ledger: Ledger, progress: Progress) -> None:
     say(f"Loading {label}")
-    model, total, unsafe = grid.models[label], len(ledger.cells), grid.confirm_run_unsafe_code
+    model, unsafe = grid.models[label], grid.confirm_run_unsafe_code
     loaded = harness.load_model(model)
     for place in list(waiting):
         cell, work, folder = ledger.cells[place], waiting.pop(place), ledger.folder_of(place)
-        say(f"Cell {total - ledger.count('pending') + 1}/{total} ({progress.describe()}): {cell.describe()}")
+        ledger.begin(place, progress.describe())
         with ledger.failing([place]), progress.running(place):
             repeats = Repeats(folder.parent, work.model_fingerprint)
             harness.run_cell(work.plan, loaded, model, folder, repeats, confirm_run_unsafe_code=unsafe)

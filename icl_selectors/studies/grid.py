@@ -6,7 +6,7 @@ from itertools import product
 
 from icl_selectors.core.record import STOCK, STOCK_SAMPLERS
 from icl_selectors.core.study_state import Cell, StudyState
-from icl_selectors.errors import SelectorError
+from icl_selectors.errors import SelectorError, log
 from icl_selectors.harness.holdout.standing_in import HeldOutDocs
 from icl_selectors.harness.run import cells as harness
 from icl_selectors.selectors.registry import make_selector, selector_class
@@ -56,19 +56,28 @@ class Grid:
 
 def plan_grid(study: Study, *, confirm_run_unsafe_code: bool = False) -> Grid:
     """Checks the selectors and back ends, so that a slip costs seconds and not a night. Reads no task."""
-    models, scorer = study.labelled_models(), (study.scorer or study.models[0]).completed(study)
+    models = study.labelled_models()
+    scorer, *others = study.scorer.expanded(study) if study.scorer else [next(iter(models.values()))]
+    if others:
+        raise SelectorError(f"A study has one scorer, but the name given stands for {1 + len(others)} models.")
     samplers = study.completed_samplers()
     for sampler in samplers:
         _check_sampler(sampler)
+        if writes_rationales(sampler) and len(models) > 1 and not study.scorer:
+            _one_writer_for_all(sampler, next(iter(models)))
     for model in (*models.values(), scorer):
         harness.check_backend(model)
     heading = StudyState(
         **study.model_dump(include={"title", "baseline", "metrics", "average", "published"}),
-        scorer=scorer.name if any(map(needs_scorer, samplers)) else None,
+        scorer=_with_revision(scorer) if any(map(needs_scorer, samplers)) else None,
     )
     columns = _columns(study, samplers, tuple(models))
     task_names = [*study.tasks, *(sampler.trained_on for sampler in samplers if sampler.trained_on)]
     return Grid(models, scorer, columns, task_names, study.include_path, heading, confirm_run_unsafe_code)
+
+
+def _with_revision(model: Model) -> str:
+    return "@".join(map(str, filter(None, [model.name, model.model_args.get("revision")])))
 
 
 def _check_sampler(sampler: SamplerSpec) -> None:
@@ -78,8 +87,21 @@ def _check_sampler(sampler: SamplerSpec) -> None:
             raise SelectorError(f"{sampler.name} learns nothing from a task, so it takes no trained_on.")
 
 
+def _one_writer_for_all(sampler: SamplerSpec, first: str) -> None:
+    """Outside a study, rationales=true is the evaluated model. Here that would give each model other shots."""
+    remedy = "Name the writer with --scorer, or run a study for each model to have it write its own."
+    if sampler.options.get("writer") is not None:
+        raise SelectorError(f"{sampler.title}: all models of a study get the same shots, so one must write. {remedy}")
+    log.warning(f"{sampler.title}: {first} writes the rationales for all of the study's models. {remedy}")
+
+
+def writes_rationales(sampler: SamplerSpec) -> bool:
+    """Whether the study's scorer does."""
+    return str(sampler.options.get("rationales")).lower() == "true"
+
+
 def needs_scorer(sampler: SamplerSpec) -> bool:
-    if str(sampler.options.get("rationales")).lower() == "true":
+    if writes_rationales(sampler):
         return True
     if sampler.name in STOCK_SAMPLERS or sampler.options.keys() & {"scorer", "checkpoint"}:
         return False

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from icl_selectors.core.study_state import CELLS_FOLDER, write_state
+from icl_selectors.core.study_state import CELLS_FOLDER, Cell, write_state
 from icl_selectors.studies.failures import FailureLog
 from icl_selectors.studies.grid import Grid, Place
 
@@ -17,6 +17,8 @@ class Ledger:
         self.folder, self.cells = folder, grid.cells()
         self.state = grid.heading.model_copy(update={"cells": list(self.cells.values())})
         self.failures = FailureLog(folder, [model.model_args for model in (*grid.models.values(), grid.scorer)])
+        self.shots: dict[Place, str] = {}  # the fingerprint of each cell's, once they are selected
+        self.earlier: list[Cell] = []  # of models that only an earlier command named
 
     def folder_of(self, place: Place) -> Path:
         return self.folder / CELLS_FOLDER / self.cells[place].folder
@@ -27,8 +29,12 @@ class Ledger:
     def count(self, status: str) -> int:
         return sum(cell.status == status for cell in self.cells.values())
 
+    def begin(self, place: Place, pace: str) -> None:
+        total = len(self.cells)
+        say(f"Cell {total - self.count('pending') + 1}/{total} ({pace}): {self.cells[place].describe()}")
+
     def save(self) -> None:
-        write_state(self.folder, self.state)
+        write_state(self.folder, self.state.model_copy(update={"cells": self.earlier + self.state.cells}))
 
     @contextmanager
     def failing(self, places: Iterable[Place]) -> Iterator[None]:

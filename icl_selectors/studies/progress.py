@@ -4,10 +4,13 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import Self
 
 from tqdm import tqdm
 
+from icl_selectors.harness.run import cells as harness
 from icl_selectors.studies.grid import Place
+from icl_selectors.studies.selecting import Waiting
 
 
 class Progress:
@@ -17,6 +20,10 @@ class Progress:
         self._left, self._total = dict(sizes), sum(sizes.values())
         self._seconds: dict[str, float] = {}
         self._timed: Counter[str] = Counter()
+
+    @classmethod
+    def of(cls, waiting: Mapping[Place, Waiting]) -> Self:
+        return cls({place: harness.size(work.plan) for place, work in waiting.items()})
 
     @contextmanager
     def running(self, place: Place) -> Iterator[None]:

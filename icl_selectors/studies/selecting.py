@@ -1,12 +1,15 @@
 """The step of a study that selects its cells' shots, and so finds which cells are finished. It loads no model."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from icl_selectors import cache
+from icl_selectors.harness.protocols import TaskManager
 from icl_selectors.harness.run import cells as harness
+from icl_selectors.harness.run.costing import foresee
 from icl_selectors.harness.run.fingerprint import plan_fingerprint
 from icl_selectors.harness.run.plan import Plan
 from icl_selectors.studies.grid import Column, Grid, Place
@@ -23,30 +26,46 @@ class Waiting:
     model_fingerprint: str
 
 
-def select_cells(grid: Grid, loader: TaskLoader, ledger: Ledger, labels: Collection[str]) -> dict[Place, Waiting]:
-    """Names the folder of each cell of these models. Those that are not returned are done, or have failed."""
-    fingerprints, waiting = model_fingerprints(grid, ledger, labels), {}
+class NotCached(BaseException):
+    """Not an `Exception`, which would only fail the cells."""
+
+
+Select = Callable[[TaskManager, Column, Model, Sequence[Model]], Plan]
+
+
+def from_cache(manager: TaskManager, column: Column, scorer: Model, models: Sequence[Model]) -> Plan:
+    """A `Select` for a login node: it loads no encoder and no LM."""
+    with suppress(Exception):  # such as a lack of the GPU. The job that selects reports any other.
+        if not column.sampler.trained_on and (found := foresee(manager, column, scorer, models)).is_exact:
+            return found.plan
+    raise NotCached
+
+
+def select_cells(
+    grid: Grid, loader: TaskLoader, ledger: Ledger, select: Select | None = None
+) -> Iterator[tuple[Place, Waiting]]:
+    """Names the folder of each cell. Those that it does not give are done, or have failed."""
+    fingerprints, select = model_fingerprints(grid, ledger), select or harness.select
     for number, column in enumerate(grid.columns):
         say(f"Selecting {number + 1}/{len(grid.columns)}: {column.cell('').describe_shots()}")
         for sharing in loader.sharing(column, (label for label in fingerprints if label in column.models)):
             with ledger.failing((label, number) for label in sharing):
                 models = [grid.models[label] for label in sharing]
-                plan = harness.select(loader.manager(column, sharing[0]), column, grid.scorer, models)
+                plan = select(loader.manager(column, sharing[0]), column, grid.scorer, models)
                 shots = shots_fingerprint(column, plan)
                 for label in sharing:
-                    cell = ledger.cells[label, number]
+                    cell, ledger.shots[label, number] = ledger.cells[label, number], shots
                     cell.folder = folder_name(grid.models[label], fingerprints[label], column, shots)
                     if harness.is_whole(ledger.folder_of((label, number))):
                         cell.status = "done"
                     else:
-                        waiting[label, number] = Waiting(plan, fingerprints[label])
-    return waiting
+                        yield (label, number), Waiting(plan, fingerprints[label])
 
 
-def model_fingerprints(grid: Grid, ledger: Ledger, labels: Collection[str]) -> dict[str, str]:
+def model_fingerprints(grid: Grid, ledger: Ledger) -> dict[str, str]:
     """A model that cannot be found has none, and its cells fail."""
     fingerprints = {}
-    for label in labels:
+    for label in grid.models:
         with ledger.failing(ledger.of_model(label)):
             fingerprints[label] = harness.model_fingerprint(grid.models[label])
     return fingerprints

@@ -23,6 +23,7 @@ from icl_selectors.errors import SelectorError, unknown
 from icl_selectors.report.labels import ZERO_SHOT, tell_apart, with_options
 from icl_selectors.selection.options import Options
 from icl_selectors.selectors.registry import selector_class
+from icl_selectors.studies.model_names import checkpoints
 
 DEFAULT_BACKEND = "hf-icl"
 DEFAULT_SAMPLERS = "random"  # as --samplers takes them. Nothing told more models apart: docs/comparing-llms.md
@@ -101,6 +102,10 @@ class ModelSettings(Section):
     gen_kwargs: Annotated[Arguments, BeforeValidator(_none_as_text)] = {}
 
 
+def _is_api(backend: str) -> bool:
+    return backend.endswith("completions") or backend in ("anthropic-chat", "litellm")
+
+
 class Model(ModelSettings):
     name: Name | None = None
     label: Name | None = None
@@ -115,13 +120,29 @@ class Model(ModelSettings):
         backend = self.backend or defaults.backend or DEFAULT_BACKEND
         arguments = defaults.model_args | self.model_args
         if self.name:
-            is_api = backend.endswith("completions") or backend in ("anthropic-chat", "litellm")
-            arguments["model" if is_api else "pretrained"] = self.name
+            arguments["model" if _is_api(backend) else "pretrained"] = self.name
         name = arguments.get("pretrained") or arguments.get("model") or backend
         if name == DEFAULT_BACKEND:
             raise SelectorError("Each model needs a name.")
         merged = {"model_args": arguments, "gen_kwargs": defaults.gen_kwargs | self.gen_kwargs}
         return self.model_copy(update=settings | merged | {"backend": backend, "name": str(name)})
+
+    def expanded(self, defaults: ModelSettings) -> list[Self]:
+        """The complete models that it stands for: a pattern's folders, or a name's revisions."""
+        whole = self.completed(defaults)
+        if "pretrained" not in whole.model_args or "base_url" in whole.model_args:  # a server's names are its own
+            return [whole]
+        name, listed = str(whole.name), whole.model_args.get("revision")
+        found = [(name, str(one)) for one in listed] if isinstance(listed, list) and listed else checkpoints(name)
+        if found == [(name, None)]:
+            return [whole]
+        models = []
+        for source, revision in found:
+            arguments = whole.model_args | {"pretrained": source} | ({"revision": revision} if revision else {})
+            # A checkpoint keeps its label whichever others are run, so that a later command can add to them.
+            shown = f"{self.label or source}@{revision}" if revision else self.label and f"{self.label}/{source}"
+            models.append(whole.model_copy(update={"name": source, "label": shown, "model_args": arguments}))
+        return models
 
 
 class SamplerSpec(Section):
@@ -211,7 +232,7 @@ class Study(ModelSettings):
 
     def labelled_models(self) -> dict[str, Model]:
         """The complete models, by a label that tells them apart."""
-        models = [model.completed(self) for model in self.models]
+        models = [one for model in self.models for one in model.expanded(self)]
         shown = [
             without_secrets(model.model_dump(exclude={"name", "label", "model_args"}) | model.model_args)
             for model in models

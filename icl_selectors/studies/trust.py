@@ -18,7 +18,7 @@ _MODEL_ARGS = {"pretrained", "model", "revision", "subfolder", "tokenizer", "tok
 _MODEL_ARGS |= {"dtype", "max_length", "max_model_len", "max_gen_toks", "add_bos_token", "truncation", "seed"}
 _MODEL_ARGS |= {"parallelize", "tensor_parallel_size", "data_parallel_size", "gpu_memory_utilization", "enforce_eager"}
 _MODEL_ARGS |= {"enable_prefix_caching", "enable_thinking", "think_end_token", "tokenized_requests", "num_concurrent"}
-_MODEL_ARGS |= {"max_retries", "timeout"}
+_MODEL_ARGS |= {"max_retries", "timeout", "softmax_dtype"}
 _GEN_KWARGS = {
     "until",
     "max_gen_toks",

@@ -189,3 +189,40 @@ def test_published_scores_give_the_papers_averages(name, printed_averages):
 def test_none_is_a_word_in_gen_kwargs_as_it_is_to_lm_eval():
     study = read_study(None, {"models": "a", "tasks": "b", "gen_kwargs": "reasoning_effort=none,top_k=None"})
     assert study.gen_kwargs == {"reasoning_effort": "none", "top_k": None}
+
+
+def labelled(models, **flags):
+    return read_study(None, {"models": models, "tasks": "t", **flags}).labelled_models()
+
+
+def test_a_pattern_gives_folders_in_the_order_of_their_steps(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("run/step-10000", "run/step-500", "run/step-2000", "odd[1]@x"):
+        (tmp_path / name).mkdir(parents=True)
+    (tmp_path / "run/step-3.log").touch()
+    models = labelled("run/step-*,odd[1]@x")
+    assert list(models) == ["run/step-500", "run/step-2000", "run/step-10000", "odd[1]@x"]
+    assert [model.model_args for model in models.values()] == [{"pretrained": name} for name in models]
+    for slip, message in {"run/ckpt-*": "No folder matches", "run@main": "of the Hub", "m@{9..1}": "1 to"}.items():
+        with pytest.raises(SelectorError, match=message):
+            labelled(slip)
+
+
+@pytest.mark.parametrize(
+    "models",
+    [
+        "org/m@step500,org/m@step1500",
+        "org/m@{step500, step1500}",
+        "org/m@step{500..2000..1000}",
+        [{"name": "org/m", "model_args": {"revision": ["step500", "step1500"]}}],
+    ],
+)
+def test_revisions_are_models(models):
+    assert {label: model.model_args for label, model in labelled(models, model_args="dtype=float32").items()} == {
+        f"org/m@{step}": {"pretrained": "org/m", "revision": step, "dtype": "float32"}
+        for step in ("step500", "step1500")
+    }
+
+
+def test_a_servers_name_for_a_model_is_no_pattern():
+    assert labelled("m[1]@2", backend="local-completions")["m[1]@2"].model_args == {"model": "m[1]@2"}

@@ -206,7 +206,32 @@ def test_a_study_that_fails_leaves_no_earlier_report_behind(compare, out):
     assert compare(models="a", samplers="bm25") == 0
     Copycat.broken["b", "load"] = OSError
     assert compare(models="b", samplers="bm25") == 1
-    assert sorted(path.name for path in out.iterdir()) == ["cells", "errors.log", "study.json"]
+    assert sorted(path.name for path in out.iterdir()) == ["cells", "errors.log", "history.json", "study.json"]
+
+
+def test_earlier_models_stay_in_the_report_only_beside_the_same_shots(compare, out, capsys):
+    def reported():
+        return sorted((row["model"], row["selector"]) for row in summary(out))
+
+    assert compare(models="a") == compare(models="b") == 0
+    assert Copycat.loads == ["b"] and reported() == [(model, one) for model in "ab" for one in ("bm25", "random")]
+    assert "keeps 1 earlier model: a" in capsys.readouterr().err and (out / "model_differences.csv").exists()
+
+    compare(models="c", samplers="bm25", limit=5)
+    assert reported() == [("c", "bm25")] and "leaves out 4 finished cells of a and b" in capsys.readouterr().err
+    compare(models=[{"name": "b", "label": "renamed"}], samplers="bm25")
+    assert reported() == [("a", "bm25"), ("renamed", "bm25")]
+
+    (out / "history.json").unlink()
+    compare(models="d", samplers="bm25")
+    assert reported() == [("d", "bm25")] and "of a and renamed" in capsys.readouterr().err
+
+
+def test_rationales_of_several_models_need_one_writer(compare, out, capsys):
+    assert compare(samplers="bm25(rationales=true,writer=run)") == 1
+    assert "Name the writer with --scorer" in capsys.readouterr().err and not out.exists()
+    compare(samplers="bm25(rationales=true,pool_size=2)")
+    assert "a writes the rationales for all" in capsys.readouterr().err
 
 
 def test_a_short_context_trims_one_models_shots_and_the_report_says_so(compare, out, capsys):

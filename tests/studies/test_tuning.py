@@ -16,9 +16,10 @@ import yaml
 from lm_eval.api.model import LM
 from lm_eval.api.registry import model_registry
 
-from icl_selectors import BaseSelector, Selection
+from icl_selectors import BaseSelector, Selection, SelectorError
 from icl_selectors.cli import main
 from icl_selectors.core.sampler_file import SamplerFile
+from icl_selectors.selectors.checking import checked_file
 
 KEY = "sk-not-a-real-key"
 WRITTEN_SHOTS = {
@@ -46,7 +47,7 @@ class Parrot(LM):
         shots = re.findall(r"=> (\w+)", prompt)
         return shots[-1] if shots and self.name != "deaf" else TOPICS[0].upper()
 
-    def generate_until(self, requests):
+    def generate_until(self, requests, **_):
         if self.stop_after and len(self.prompts) > self.stop_after:
             raise KeyboardInterrupt
         self.prompts += [request.args[0] for request in requests]
@@ -278,3 +279,27 @@ def test_the_default_list_with_a_real_model(tmp_path, tiny_lm, tiny_encoder, cap
     assert {row["selector"] for row in table(tmp_path)} == {"zero-shot", "default", "bm25", "knn", "forecast"}
     assert "Every candidate scored 0" in capsys.readouterr().out
     assert SamplerFile.read(tmp_path / "best.yaml").tasks["icl_demo"].num_fewshot == 2
+
+
+def test_the_next_command_trusts_a_best_yaml_that_names_another_writer(tune, write_task, capsys, monkeypatch):
+    def recite(self, prompt):  # only the writer knows the answers
+        known = re.findall(r"(\w+) \w+\dx =>$", prompt)[0].upper()
+        return known if self.name == "writer" else parrot(self, prompt)
+
+    parrot = Parrot.answer
+    monkeypatch.setattr(Parrot, "answer", recite)
+    write_task("zoo", {"train": rows("row", 90), "test": rows("doc", 12)})
+    flags = ["--tasks", "zoo", "--holdout", "36", "--num_fewshot", "1", "--samplers"]
+    flags += ["bm25(rationales=true,writer=run)", "--scorer", "writer", "--gen_kwargs", "max_gen_toks=9"]
+    (setting,) = SamplerFile.read(tune(*flags) / "best.yaml").settings()
+    assert setting.options["rationales"] == "writer"
+    assert setting.options["writer"] == {
+        "backend": "parrot",
+        "model_args": {"base_url": "http://127.0.0.1"},
+        "gen_kwargs": {"max_gen_toks": 9},
+    }
+    command = shlex.split(re.search(r"lm_eval .*", capsys.readouterr().out)[0])
+    assert command[-5:-2] == ["--fewshot_sampler_args", "trust_file=true", "--log_samples"]
+    checked_file(Path(command[-6]), {"trust_file": True})
+    with pytest.raises(SelectorError, match="trust_file=true"):
+        checked_file(Path(command[-6]), {})

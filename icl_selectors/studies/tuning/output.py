@@ -7,20 +7,24 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from icl_selectors.core.backends import HF_NAMES
 from icl_selectors.core.escaping import csv_text, visible
 from icl_selectors.core.files import write_atomically
 from icl_selectors.core.pairs import model_arguments
 from icl_selectors.core.plural import counted
+from icl_selectors.core.prompting import Prompting
 from icl_selectors.core.sampler_file import SamplerFile, TaskSetting
 from icl_selectors.core.secrets import without_secrets
+from icl_selectors.harness.models.chat_only import is_chat_only
 from icl_selectors.harness.run import cells as harness
 from icl_selectors.selectors.checking import TRUST, unsafe_settings
-from icl_selectors.studies.grid import needs_scorer
+from icl_selectors.studies.grid import needs_scorer, writes_rationales
 from icl_selectors.studies.spec import DEFAULT_SEED, Model
 from icl_selectors.studies.tuning.findings import Findings
 from icl_selectors.studies.tuning.tuner import Tuner
 
 REPORT_FILE, TABLE_FILE = "report.txt", "candidates.csv"
+TEST_FOLDER = "test"  # for the run on the evaluation docs
 
 
 def withdraw(tuner: Tuner, folder: Path) -> None:
@@ -71,13 +75,23 @@ def _settings(tuner: Tuner, found: Sequence[Findings]) -> dict[str, TaskSetting]
         candidate, part = contest.candidates[findings.choice], contest.part
         options = dict(candidate.sampler.options)
         if needs_scorer(candidate.sampler) and scorer != tuner.grid.models[contest.label]:
-            writes = str(options.get("rationales")).lower() == "true"
-            options |= {"rationales": scorer.name} if writes else {}
+            options |= _named_writer(scorer, options.get("writer")) if writes_rationales(candidate.sampler) else {}
             options = {"scorer": scorer.name} | options if "scorer" in candidate.sampler.option_names() else options
         setting = {"sampler": candidate.sampler.name, "options": options, "num_fewshot": candidate.shots}
         for name in [part.name] if part.name in contest.drawn.loaded["groups"] else part.tasks:
             settings[name] = TaskSetting.model_validate(setting | {"tuned": _tuned(findings)})
     return settings
+
+
+def _named_writer(scorer: Model, asked: object) -> dict[str, Any]:
+    """The options with which another model's run gets the rationales that the study's scorer wrote."""
+    own = Prompting.of(scorer.model_dump()).model_dump(exclude_defaults=True)
+    is_as_run = asked == "run" or (asked is None and is_chat_only(str(scorer.backend)))
+    settings = own if is_as_run else asked if isinstance(asked, dict) else {}
+    arguments = {name: one for name, one in scorer.model_args.items() if name not in ("pretrained", "model")}
+    loading = {"backend": None if scorer.backend in HF_NAMES else scorer.backend, "model_args": arguments}
+    writer = without_secrets(settings | {name: value for name, value in loading.items() if value})
+    return {"rationales": scorer.name} | ({"writer": writer} if writer or asked is not None else {})
 
 
 def _tuned(findings: Findings) -> dict[str, Any]:
@@ -114,6 +128,8 @@ def _next_step(tuner: Tuner, model: Model, best: Path, needs_trust: bool) -> str
         "tasks": ",".join(study.tasks),
         "fewshot_sampler": best,
         "fewshot_sampler_args": needs_trust and f"{TRUST}=true",
+        "log_samples": True,
+        "output_path": best.parent / TEST_FOLDER,
     }
     words = [word for name, value in flags.items() if value for word in (f"--{name}", value) if word is not True]
     keys = "" if arguments == model.model_args else ", and add your key to its --model_args"

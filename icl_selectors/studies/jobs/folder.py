@@ -1,0 +1,89 @@
+"""What a study's command and its jobs tell each other. Each file has one writer, and none holds an API key."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel
+
+from icl_selectors.core.files import write_atomically
+from icl_selectors.core.study_state import Cell
+from icl_selectors.errors import SelectorError
+
+FORMAT_VERSION = 1  # of the list of jobs, and of their notes
+JOBS_FOLDER = "jobs"
+
+
+class Job(BaseModel):
+    """It is listed before it is submitted, so that a command which is killed in between forgets none."""
+
+    cluster: Literal["local", "slurm"]
+    batch: str  # unique to one submission, and Slurm's name for it
+    index: int = 0  # in its array; on this machine, which share of the cards and cores it has
+    id: str = ""
+    submitted: float = 0
+    model: str | None  # a label, or None for the job that selects
+    work: list[str]  # the folders of its cells, or the digest of the grid that it selects for
+
+    @property
+    def name(self) -> str:
+        return f"{self.batch}-{self.index}"
+
+    def describe(self) -> str:
+        return f"{'job' if self.cluster == 'slurm' else 'worker'} {self.id or self.name} ({self.model or 'selecting'})"
+
+
+class Note(BaseModel):
+    """How far a job is. Cells go by their folders."""
+
+    host: str
+    pid: int
+    current: str | None = None
+    done: list[str] = []
+    errors: dict[str, str] = {}
+    warnings: list[str] = []
+    cancelled: bool = False
+    selected: list[tuple[Cell, str | None]] = []  # all of a grid's cells, each with the fingerprint of its shots
+
+
+class JobFolder:
+    def __init__(self, study: Path) -> None:
+        self.study = study.absolute()
+        self.path = self.study / JOBS_FOLDER
+        self.logs = self.path / "logs"  # submitit's own folder
+        self._list = self.path / "running.json"
+
+    def shots(self, fingerprint: str) -> Path:
+        return self.path / "shots" / f"{fingerprint}.json"
+
+    def lock(self, job: Job) -> Path:
+        return self.path / "notes" / f"{job.name}.lock"
+
+    def log(self, job: Job) -> Path:
+        return self.logs / f"{job.id}_0_log.out"
+
+    def jobs(self) -> list[Job]:
+        """Those that were running when a command last looked."""
+        try:
+            stored = json.loads(self._list.read_bytes())
+            if (version := stored["format_version"]) == FORMAT_VERSION:
+                return [Job.model_validate(job) for job in stored["jobs"]]
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        except (OSError, ValueError, KeyError, TypeError):
+            raise SelectorError(f"{self._list} is damaged. Cancel the study's jobs, if any, and remove it.") from None
+        raise SelectorError(f"{self._list} has format {version}, but this icl-selectors reads {FORMAT_VERSION}.")
+
+    def write_jobs(self, jobs: list[Job]) -> None:
+        stored = {"format_version": FORMAT_VERSION, "jobs": [job.model_dump() for job in jobs]}
+        write_atomically(self._list, json.dumps(stored, indent=2).encode())
+
+    def note(self, job: Job) -> Note | None:
+        """None until the job has started."""
+        with suppress(FileNotFoundError):
+            return Note.model_validate_json(self.lock(job).with_suffix(".json").read_bytes())
+        return None
+
+    def write_note(self, job: Job, note: Note) -> None:
+        write_atomically(self.lock(job).with_suffix(".json"), note.model_dump_json().encode())

@@ -1,0 +1,76 @@
+"""What submitit pickles and calls. It imports nothing slow before it can be cancelled and has said that it runs."""
+
+import fcntl
+import gc
+import os
+import pickle
+import signal
+import socket
+import sys
+from dataclasses import dataclass, field
+from typing import Any
+
+from icl_selectors.studies.failures import FailureLog
+from icl_selectors.studies.jobs import keys
+from icl_selectors.studies.jobs.folder import Job, JobFolder, Note
+from icl_selectors.studies.jobs.log_filter import hiding
+
+# A job is given up when this many starts in a row have finished nothing. Selecting keeps its progress in the cache.
+_IDLE_STARTS, _STARTS_TO_SELECT = 2, 10
+
+
+@dataclass
+class Worker:
+    folder: JobFolder
+    job: Job
+    grid: bytes  # pickled, without its API keys
+    has_keys: bool
+    cells: dict[int, tuple[str, str]]  # by column, each one's folder and the fingerprint of its shots
+    path: list[str] = field(default_factory=lambda: list(sys.path))  # a user's selector may lie anywhere on it
+    idle_starts: int = 0
+
+    def __call__(self) -> None:
+        note, withheld = Note(host=socket.gethostname(), pid=os.getpid()), keys.take_from_environment()
+        if self.job.cluster == "local":
+            self._hold_lock()
+            signal.signal(signal.SIGTERM, lambda *_: self._cancel(note))  # submitit would ignore it
+        elif cores := os.environ.get("SLURM_CPUS_ON_NODE"):
+            os.environ.setdefault("OMP_NUM_THREADS", cores)
+        self.folder.write_note(self.job, note)
+        sys.path[:] = self.path
+        failures = FailureLog(self.folder.study, withheld.values())
+        with hiding(failures.secrets):
+            try:
+                from icl_selectors.studies.jobs.work import work
+
+                grid = keys.put_back(pickle.loads(self.grid), withheld, expected=self.has_keys)
+                work(grid, self.cells, self.folder, self.job, note)
+            except Exception as error:  # submitit would store its traceback, which may quote a key
+                self._fail(note, failures.add(error))
+        gc.freeze()  # the next job waits for this process to end, and Python would first walk all of torch
+
+    def checkpoint(self) -> Any:
+        """submitit calls this when time is nearly up, and requeues what it gives."""
+        from submitit.helpers import DelayedSubmission
+
+        note = self.folder.note(self.job)
+        self.idle_starts = 0 if note and note.done else self.idle_starts + 1
+        if note and self.idle_starts >= (_IDLE_STARTS if self.job.model else _STARTS_TO_SELECT):
+            stopped = f"The job was stopped {self.idle_starts} times in a row before it finished anything."
+            self._fail(note, f"{stopped} Raise time= in --cluster_args.")
+            sys.exit(1)
+        return DelayedSubmission(self)
+
+    def _hold_lock(self) -> None:
+        """Until the process ends, which is when its card is free. A forked child does not inherit this kind."""
+        (path := self.folder.lock(self.job)).parent.mkdir(exist_ok=True)
+        fcntl.lockf(os.open(path, os.O_CREAT | os.O_WRONLY, 0o666), fcntl.LOCK_EX)
+
+    def _cancel(self, note: Note) -> None:
+        note.cancelled = True
+        self.folder.write_note(self.job, note)
+        sys.exit(1)
+
+    def _fail(self, note: Note, message: str) -> None:
+        note.errors = {name: message for name in self.job.work if name not in note.done} | note.errors
+        self.folder.write_note(self.job, note)
