@@ -3,7 +3,7 @@ BIN := .venv/bin
 DEMO := $(BIN)/lm_eval --model hf-icl --model_args pretrained=EleutherAI/gpt-neo-125m --device cpu \
 	--tasks icl_demo --log_samples --output_path results/demo
 
-.PHONY: demo test test-slurm slurm bench chromium
+.PHONY: demo test test-slurm slurm docs bench chromium
 
 demo: .venv/installed
 	rm -rf results/demo
@@ -16,6 +16,7 @@ test: .venv/installed-dev chromium
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
 	$(BIN)/mypy
+	$(BIN)/mkdocs build --strict
 	$(BIN)/pytest -n 2 --dist loadfile
 
 test-slurm: .venv/installed-dev slurm
@@ -24,6 +25,9 @@ test-slurm: .venv/installed-dev slurm
 slurm:
 	@command -v slurmctld >/dev/null || (apt-get update -qq && DEBIAN_FRONTEND=noninteractive \
 		apt-get install -y -qq --no-install-recommends slurmctld slurmd slurm-client munge >/dev/null)
+
+docs: .venv/installed-dev
+	$(BIN)/mkdocs serve
 
 bench: .venv/installed-bench .venv-openicl/installed
 	$(BIN)/python benchmarks/run.py $(ARGS)
