@@ -29,10 +29,13 @@ def test_the_page_shows_what_its_commands_give(tiny_lm, tmp_path, monkeypatch, c
     briefly = ["--gen_kwargs", "max_gen_toks=1"]
 
     with quick_harness():
-        assert main([*compare, *briefly]) == main(audit) == 0
-        said = capsys.readouterr()
-        for quoted in (r"\d+ of 48 docs have their own answer", r"Suspect docs: \d+ of 48"):
-            assert re.search(quoted, PAGE)[0] in said.out + said.err
+        assert main([*compare, *briefly]) == 0
+        warned = "".join(capsys.readouterr())
+        assert re.search(r"\d+ of 48 docs have their own answer", PAGE)[0] in warned and "icl-select audit" in warned
+        assert main(audit) == 0
+        audited = capsys.readouterr().out
+        assert re.search(r"Suspect docs: \d+ of 48", PAGE)[0] in audited and "icl-select audit" not in audited
+        assert "found 24 docs suspect" in audited.partition("Methods:")[2]
         in_pool = {row["ticket"] for row in table("docs/gain/train.csv")}
         reworded = {row["request"] for row in table("docs/gain/test.csv") if row["ticket"] in in_pool}
         assert {row["doc"].removesuffix(" ->") for row in table("results/gain/suspects.csv")} == reworded
