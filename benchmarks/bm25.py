@@ -7,6 +7,7 @@ import bm25s
 import numpy as np
 from common import Run, alone, openicl, read_rows, row, table, timed
 from rank_bm25 import BM25Okapi
+from release import RELEASE, release
 
 from icl_selectors import Example, make_selector
 from icl_selectors.core.words import words
@@ -40,8 +41,9 @@ def main() -> None:
     count = parser.parse_args().queries
     pool, queries = ([each["question"] for each in read_rows("mtop", split)] for split in ("train", "validation"))
     queries = queries[:count]
-    runs = {
-        "Ours": alone(measure, ours, pool, queries, 5),
+    with release() as in_release:
+        runs = {"Ours": alone(measure, ours, pool, queries, 5), RELEASE: in_release(measure, ours, pool, queries, 5)}
+    runs |= {
         "bm25s": alone(measure, with_bm25s, pool, queries, 5),
         "rank_bm25": alone(measure, with_rank_bm25, pool, queries, 1),
         "OpenICL": openicl("bm25", pool, queries),

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -10,6 +11,7 @@ from typing import Any
 
 from common import Run, cold_cache, default_device, row, table, timed
 from more_itertools import chunked
+from release import RELEASE, release_folder
 
 from icl_selectors import FitContext, cache, make_selector
 from icl_selectors.cache import costs
@@ -22,11 +24,12 @@ from icl_selectors.selectors.base import QUERY_BLOCK
 TASK = "icl_cmsqa"
 
 
-def lm_eval(*arguments: str) -> Run:
+def lm_eval(*arguments: str, **environment: str) -> Run:
     def run() -> Any:
         with tempfile.TemporaryDirectory() as folder:
             command = [sys.executable, "-m", "lm_eval", "--tasks", TASK, "--output_path", folder, *arguments]
-            if (done := subprocess.run(command, capture_output=True, text=True)).returncode:
+            done = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
+            if done.returncode:
                 sys.exit(done.stderr[-2000:])
             return json.loads(next(Path(folder).rglob("results_*.json")).read_text())
 
@@ -63,15 +66,19 @@ def main() -> None:
     docs = options.docs or (40 if on_cpu else 1221)
     common = ["--model_args", f"pretrained={options.model},dtype=float32", "--device", options.device]
     common += ["--limit", str(docs), "--batch_size", "1" if on_cpu else "auto"]
-    table(f"20-shot CommonsenseQA, {docs:,} docs", "Whole command", "Speed-up", "Of it, selection")
+    table(f"20-shot CommonsenseQA, {docs:,} docs", "Whole command", "Speed-up")
     stock = lm_eval("--model", "hf", *common)
-    row("`hf`, lm-eval's random shots", f"{stock.seconds:.0f} s", "1.0x", "")
-    with cold_cache():
+    row("`hf`, lm-eval's random shots", f"{stock.seconds:.0f} s", "1.0x")
+
+    def cold_and_warm(name: str, **environment: str) -> None:
         for state in ("cold", "warm"):
-            run = lm_eval("--model", "hf-icl", "--fewshot_sampler", "mlsm", *common)
-            selection = run.results["fewshot_sampler"][TASK]["seconds"]
-            ratio = stock.seconds / run.seconds
-            row(f"`hf-icl`, MLSM, {state}", f"{run.seconds:.0f} s", f"{ratio:.1f}x", f"{selection:.1f} s")
+            run = lm_eval("--model", "hf-icl", "--fewshot_sampler", "mlsm", *common, **environment)
+            row(f"{name}, {state}", f"{run.seconds:.0f} s", f"{stock.seconds / run.seconds:.1f}x")
+
+    with cold_cache(), release_folder() as folder:
+        cold_and_warm(RELEASE, PYTHONPATH=folder)
+    with cold_cache():
+        cold_and_warm("`hf-icl` with `mlsm`")
         print(f"\n{mlsm_after_encoding()}")
 
 

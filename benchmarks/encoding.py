@@ -6,14 +6,15 @@ from functools import partial
 import numpy as np
 import torch
 from common import OPENICL_PYTHON, Run, alone, cold_cache, default_device, openicl, read_rows, row, table, timed
+from release import RELEASE, release
 from transformers import AutoModel, AutoTokenizer
 
 from icl_selectors.core.hardware import Precision, pick_dtype
 from icl_selectors.encoding import forward
 from icl_selectors.encoding.encoder import Encoder
 from icl_selectors.encoding.models import mean_over_tokens
-from icl_selectors.selection.options import BERT
 
+BERT = "google-bert/bert-base-uncased"
 BATCH_SIZES = {"cpu": (4, 8, 16, 32), "accelerator": (64, 128, 256, 512, 1024)}
 
 
@@ -104,6 +105,8 @@ def main() -> None:
         vectors, share = (run := alone(ours, texts, options.device, precision)).results
         kept = np.mean([len(one & other) for one, other in zip(top_20(base.results), top_20(vectors), strict=True)])
         report(f"Ours, {precision}", run, f"{kept / 20:.1%}", f"{share:.0%}", f"{peer.seconds / run.seconds:.2f}x")
+        with release() as in_release:
+            report(f"{RELEASE}, {precision}", in_release(ours, texts, options.device, precision))
 
 
 if __name__ == "__main__":

@@ -18,12 +18,19 @@ RELEASE = "ee92212"
 
 
 @contextmanager
+def release_folder() -> Iterator[str]:
+    """As PYTHONPATH, it makes a command the release's."""
+    with tempfile.TemporaryDirectory() as folder:
+        wanted = ["git", "archive", RELEASE, "icl_selectors", "task_configs"]
+        archive = subprocess.check_output(wanted, cwd=Path(__file__).parents[1])
+        subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
+        yield folder
+
+
+@contextmanager
 def release() -> Iterator[Callable[..., Any]]:
     """Gives `call(function, *arguments)`. The process imports the running script, which must suit both versions."""
-    spawn = multiprocessing.get_context("spawn")
-    with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, mp_context=spawn) as pool:
-        archive = subprocess.check_output(["git", "archive", RELEASE, "icl_selectors"], cwd=Path(__file__).parents[1])
-        subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
+    with release_folder() as folder, ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
         # Our start-up hook is imported by PYTHONPATH, before the process takes over this one's `sys.path`.
         with patch.dict(os.environ, PYTHONPATH=folder), patch.object(sys, "path", [folder, *sys.path]):
             source = pool.submit(_source).result()

@@ -11,12 +11,14 @@ import datasets
 import numpy as np
 import torch
 from common import Run, alone, cold_cache, row, table, timed
+from release import RELEASE, release
 
 from icl_selectors import simple_evaluate
 from icl_selectors.encoding.encoder import Encoder, Part
 from icl_selectors.harness.tasks.manager import task_manager
 
 WORDS, LENGTH, WIDTH = 50_000, 12, 768
+MOST_ROWS_OF_PEER = 100_000
 
 
 def synthetic(rows: int, seed: int) -> datasets.Dataset:
@@ -44,18 +46,25 @@ def measure(selector: str, rows: int, queries: int) -> Run:
         return timed(lambda: simple_evaluate(**settings, fewshot_sampler=selector)["fewshot_sampler"]["scale"])
 
 
+def warmed(selector: str, rows: int, queries: int) -> Run:
+    """A small run first keeps the imports off the clock."""
+    measure(selector, 100, 8)
+    return measure(selector, rows, queries)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("selectors", nargs="*", default=["mlsm", "bm25", "forecast"])
     parser.add_argument("--most_rows", type=int, default=1_000_000)
     options = parser.parse_args()
-    table("Selector", "Pool rows", "Queries", "Whole evaluation", "Selection, by the wall clock", "Peak memory")
-    for selector in options.selectors:
-        for rows, queries in ((10_000, 256), (100_000, 256), (1_000_000, 256), (10_000, 20_000)):
-            if rows <= options.most_rows:
-                run = alone(measure, selector, rows, queries)
-                times = f"{run.seconds:.0f} s", f"{run.results['seconds']:.0f} s"
-                row(f"`{selector}`", f"{rows:,}", f"{queries:,}", *times, run.memory)
+    table("Selector", "Pool rows", "Queries", "Whole evaluation", "Peak memory", RELEASE)
+    with release() as in_release:
+        for rows, queries in ((10_000, 256), (100_000, 256), (10_000, 20_000), (1_000_000, 256)):
+            for selector in options.selectors if rows <= options.most_rows else ():
+                run = alone(warmed, selector, rows, queries)
+                peer = in_release(warmed, selector, rows, queries) if rows <= MOST_ROWS_OF_PEER else None
+                times = f"{run.seconds:.1f} s", run.memory, f"{peer.seconds:.1f} s" if peer else ""
+                row(f"`{selector}`", f"{rows:,}", f"{queries:,}", *times)
 
 
 if __name__ == "__main__":
