@@ -12,6 +12,7 @@ from icl_selectors import Example, selector_names
 
 ROOT = Path(__file__).parents[1]
 DATA = Path(__file__).parents[2] / "shared" / "data"
+HIDE_SHIPPED = runpy.run_path(str(ROOT / "tests" / "quick_harness.py"))["HIDE_SHIPPED"]
 
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # the workers already fill the cores
@@ -51,10 +52,14 @@ def real_rows(data_dir):
 
 
 @pytest.fixture(scope="session")
-def command():
-    """Runs an installed command, such as lm_eval, and gives the finished process."""
+def command(tmp_path_factory):
+    """Runs an installed command and gives the finished process. A `quick` one lacks lm-eval's own tasks."""
 
-    def run(name, *arguments, ok=True, env=None, cwd=None):
+    def run(name, *arguments, ok=True, env=None, cwd=None, quick=False, at_start=""):
+        if quick:
+            site = tmp_path_factory.mktemp("site")
+            (site / "sitecustomize.py").write_text(HIDE_SHIPPED + at_start)
+            env = (env or {}) | {"PYTHONPATH": os.pathsep.join(filter(None, [str(site), os.getenv("PYTHONPATH")]))}
         executable = Path(sys.executable).with_name(name)
         done = subprocess.run(
             [executable, *map(str, arguments)], capture_output=True, text=True, env=os.environ | (env or {}), cwd=cwd

@@ -6,6 +6,13 @@ from pathlib import Path
 
 import pytest
 
+# As sitecustomize.py, this hides lm-eval's own tasks from a process that does not need them.
+HIDE_SHIPPED = """
+from pathlib import Path
+glob = Path.glob
+Path.glob = lambda folder, *a, **kw: iter(()) if folder.parts[-2:] == ("lm_eval", "tasks") else glob(folder, *a, **kw)
+"""
+
 
 @contextmanager
 def quick_harness():

@@ -21,25 +21,27 @@ def draw_rows(draw, count):
     return [(text, LABELS[len(text) % 3]) for text in texts]
 
 
-@pytest.fixture(params=[False, True], ids=["train_pool", "own_pool"])
-def own_pool(request):
-    return request.param
-
-
 @pytest.fixture
-def check(own_pool, evaluate, task, monkeypatch, tmp_path):
-    return functools.partial(check_properties, own_pool, evaluate, task, monkeypatch, tmp_path)
+def check(evaluate, task, monkeypatch, tmp_path):
+    return functools.partial(check_properties, evaluate, task, monkeypatch, tmp_path)
 
 
-def test_shots_depend_on_the_question_alone(each_selector, check):
-    check(*each_selector)
+def test_where_the_docs_are_the_pool_shots_depend_on_the_question_alone(each_selector, check):
+    check(*each_selector, own_pool=True)
 
 
-def test_reranked_shots_depend_on_the_question_alone(tiny_reranker, check):
-    check("bm25", {"rerank": tiny_reranker, "rerank_shortlist": 8, "fixed": 1})
+# The pipeline guards this easier case alike for all. These four draw, weigh by block, or learn.
+@pytest.mark.parametrize("each_selector", ["random", "mlsm", "forecast", "epr"], indirect=True)
+def test_with_a_train_pool_shots_depend_on_the_question_alone(each_selector, check):
+    check(*each_selector, own_pool=False)
 
 
-def check_properties(own_pool, evaluate, task, monkeypatch, tmp_path, name, given):
+@pytest.mark.parametrize("own_pool", [False, True])
+def test_reranked_shots_depend_on_the_question_alone(tiny_reranker, check, own_pool):
+    check("bm25", {"rerank": tiny_reranker, "rerank_shortlist": 8, "fixed": 1}, own_pool)
+
+
+def check_properties(evaluate, task, monkeypatch, tmp_path, name, given, own_pool):
     quick = given
     if own_pool and issubclass(selector_class(name), TrainedSelector):
         quick = {"checkpoint": str(tmp_path / "checkpoint")}

@@ -1,7 +1,6 @@
 """The flags through the commands. A start costs seconds, so only runs that test the hook get a process of their own."""
 
 import json
-import os
 import runpy
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,12 +17,6 @@ quick_harness = runpy.run_path(str(Path(__file__).parents[1] / "quick_harness.py
 
 SHIPPED = Path(lm_eval.__file__).parent / "tasks"
 SHOTS = 3
-# Run at a process's start. lm-eval would spend most of the run on indexing its own 14,000 tasks.
-HIDE_SHIPPED = f"""
-from pathlib import Path
-glob = Path.glob
-Path.glob = lambda folder, *args, **kw: iter(()) if str(folder) == {str(SHIPPED)!r} else glob(folder, *args, **kw)
-"""
 
 
 @dataclass
@@ -96,16 +89,14 @@ def start(command, rows, tmp_path_factory):
         settings |= {"dataset_path": "json", "dataset_name": None, "dataset_kwargs": {"data_files": files}}
         (home / f"{name}.yaml").write_text(yaml.dump(settings))
     (home / "suite.yaml").write_text(yaml.dump({"group": "suite", "task": list(definitions)}))
-    (home / "sitecustomize.py").write_text(HIDE_SHIPPED)
 
     def run(entry, *arguments, model="dummy", tasks="suite", hook=True):
         folder = tmp_path_factory.mktemp("results")
         common = ["--model", model, "--tasks", tasks, "--include_path", home, "--num_fewshot", SHOTS]
         env = {"LM_HARNESS_CACHE_PATH": str(home / "requests"), "ICL_SELECTORS_NO_HOOK": "" if hook else "1"}
-        env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(home), os.environ.get("PYTHONPATH")]))
         arguments = [*common, "--log_samples", "--output_path", folder, *arguments]
         if entry:
-            return Run(folder, command(*entry.split(), *arguments, env=env).stderr)
+            return Run(folder, command(*entry.split(), *arguments, env=env, quick=True).stderr)
         with quick_harness() as patch:
             patch.setattr("lm_eval.caching.cache.PATH", env["LM_HARNESS_CACHE_PATH"])
             assert main(["eval", *map(str, arguments)]) == 0

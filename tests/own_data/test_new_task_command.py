@@ -211,7 +211,7 @@ def test_plain_lm_eval_runs_a_moved_task_from_another_directory(new_task, comman
     elsewhere.mkdir()
     (tmp_path / "train.csv").unlink()
     task = ["--include_path", moved, "--tasks", "my_task", "--fewshot_sampler", "bm25"]
-    command("lm_eval", "--model", "dummy", *task, "--log_samples", "--output_path", "out", cwd=elsewhere)
+    command("lm_eval", "--model", "dummy", *task, "--log_samples", "--output_path", "out", cwd=elsewhere, quick=True)
     lines = next(elsewhere.rglob("samples_*.jsonl")).read_text().splitlines()
     assert [json.loads(line)["fewshot"]["ids"][-1] for line in lines] == list(range(9))
     assert [json.loads(line)["target"] for line in lines] == TYPED

@@ -61,14 +61,15 @@ def test_a_small_pool_gives_each_distinct_input_once(fitted, pool):
     assert sorted(selection.ids) == [row for row in range(len(pool)) if row != 5]
 
 
-def test_twins_are_dropped_unless_kept(make, fitted, pool):
+def test_twins_are_dropped_unless_kept(fitted, pool):
     twin = pool[7].input.upper().replace(" ", "  ")
     assert 7 not in fitted.select([twin], k=1000)[0].ids
-    assert 7 in make(twins="keep").fit(pool).select([twin], k=1000)[0].ids
+    assert 7 in make_selector("bm25", twins="keep").fit(pool).select([twin], k=1000)[0].ids
 
 
-def test_a_querys_own_output_is_not_read(fitted):
-    assert fitted.select([Example(QUERIES[0], "line.dial")], k=4) == fitted.select(QUERIES[:1], k=4)
+def test_a_querys_own_output_is_not_read(pool):
+    selector = make_selector("bm25").fit(pool)  # no method is handed it
+    assert selector.select([Example(QUERIES[0], "line.dial")], k=4) == selector.select(QUERIES[:1], k=4)
 
 
 def test_no_queries_and_no_shots(fitted):
@@ -76,9 +77,9 @@ def test_no_queries_and_no_shots(fitted):
     assert [selection.ids for selection in fitted.select(QUERIES, k=0)] == [[], [], []]
 
 
-def test_pool_size_is_a_seeded_sample(make, pool):
-    def sample(seed):
-        return set(make(pool_size=30, seed=seed).fit(pool).select(QUERIES[:1], k=1000)[0].ids)
+def test_pool_size_is_a_seeded_sample(pool):
+    def sample(seed):  # the pipeline draws it, for any method
+        return set(make_selector("bm25", pool_size=30, seed=seed).fit(pool).select(QUERIES[:1], k=1000)[0].ids)
 
     assert len(first := sample(1)) == 30 and first == sample(1) != sample(2)
 

@@ -1,12 +1,16 @@
 """lm-eval's two server back ends, with the flag, against Transformers' own OpenAI-compatible server."""
 
 import json
+import runpy
+from pathlib import Path
 
 import pytest
 
 from icl_selectors.errors import SelectorError
 from icl_selectors.harness.models.model_identity import model_identity
 from icl_selectors.harness.run.command import run_harness
+
+quick_harness = runpy.run_path(str(Path(__file__).parents[1] / "quick_harness.py"))["quick_harness"]
 
 LIMIT = 256
 KEY = "sk-not-a-real-key"
@@ -142,7 +146,8 @@ def test_the_command_writes_no_key_anywhere(gateway, tiny_llama, empty_cache, tm
         *("--fewshot_sampler", "epr", "--fewshot_sampler_args", *(f"{key}={value}" for key, value in options.items())),
         *("--log_samples", "--output_path", tmp_path / "out", "--use_cache", tmp_path / "answers"),
     ]
-    run_harness(list(map(str, arguments)))
+    with quick_harness():
+        run_harness(list(map(str, arguments)))
     results = json.loads(next(tmp_path.rglob("results_*.json")).read_text())
     assert results["config"]["model_args"] == {"model": tiny_llama, "base_url": address}
     assert results["fewshot_sampler"]["icl_demo"]["lm_calls"] == 8

@@ -27,8 +27,7 @@ sys.addaudithook(note)
 @pytest.fixture(scope="module")
 def launch(command, tiny_llama, tmp_path_factory):
     folder = tmp_path_factory.mktemp("launch")
-    (folder / "sitecustomize.py").write_text(WATCHER)
-    env = {"PYTHONPATH": folder, "ICL_SELECTORS_CACHE": folder / "cache", "WRITES": folder / "writes"}
+    env = {"ICL_SELECTORS_CACHE": folder / "cache", "WRITES": folder / "writes"}
     command(
         *("torchrun", "--nproc-per-node", 2, "--local-addr", "127.0.0.1"),
         *("--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0"),  # on a free port
@@ -36,6 +35,8 @@ def launch(command, tiny_llama, tmp_path_factory):
         *("--tasks", "icl_demo", "--limit", DOCS, "--log_samples", "--output_path", folder / "out"),
         *("--fewshot_sampler", "epr", "--fewshot_sampler_args", *(f"{key}={value}" for key, value in OPTIONS.items())),
         env=env | {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""},
+        quick=True,
+        at_start=WATCHER,
     )
     return folder
 
