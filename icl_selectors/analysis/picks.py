@@ -8,6 +8,7 @@ from icl_selectors.core.copies import Question, normal_form
 from icl_selectors.core.escaping import visible
 from icl_selectors.errors import SelectorError, log
 from icl_selectors.examples import Selection, prompt_places
+from icl_selectors.selection.exclusions import under_rules
 from icl_selectors.selection.labels import NO_LABELS, Relabelling
 from icl_selectors.selection.last_check import LastCheck, Shown, Texts, excuse_for
 from icl_selectors.selection.notes import warn_of_idle
@@ -27,6 +28,7 @@ def pick(
         "selector": selector.name,
         "options": shot_source.recorded_options(),
         "seed": selector.seed,
+        "shots_requested": shots,
     }
     if rows := source.task:
         header |= {"pool_digest": rows.pool.digest, "pool_sources": rows.pool.sizes}
@@ -45,8 +47,11 @@ def pick(
         picked += [
             (None, *pair) for pair in zip(typed, shot_source.select(_typed(selector, typed), shots), strict=True)
         ]
-    if (fewest := min((len(ranked.ids) for *_, ranked in picked), default=shots)) < shots:
-        log.warning(f"The pool has too few distinct rows for {shots} shots. Some queries get only {fewest}.")
+    if short := [len(ranked.ids) for *_, ranked in picked if len(ranked.ids) < shots]:
+        log.warning(
+            f"The pool has too few distinct rows for {shots} shots{under_rules(selector.options)}. Some queries get "
+            f"only {min(short)}: {len(short):,} of {len(picked):,} are short."
+        )
     for doc, query, ranked in picked:
         places = prompt_places(selector.options.order, selector.seed, query, len(ranked.ids), ranked.fixed)
         shown = ranked.at(places)

@@ -9,13 +9,14 @@ from icl_selectors.core.copies import Question
 from icl_selectors.core.escaping import visible
 from icl_selectors.core.scorer import Scorer
 from icl_selectors.errors import SelectorError, log
-from icl_selectors.examples import Selection
+from icl_selectors.examples import Example, Selection
 from icl_selectors.selection.context import FitContext
+from icl_selectors.selection.groups import renames_answers
 from icl_selectors.selection.pool import Row
 from icl_selectors.selection.protocols import ShotSource
 from icl_selectors.selection.query import Query
 from icl_selectors.selectors.registry import make_selector
-from icl_selectors.tables import read_examples
+from icl_selectors.tables.questions import read_questions
 
 if TYPE_CHECKING:
     from icl_selectors.harness.tasks.task_rows import TaskRows
@@ -78,14 +79,16 @@ def file_source(
     fields: Collection[str] = (),
 ) -> Source:
     """`fields` are the columns that `same=` and `other=` name."""
-    if output and output.casefold() in map(str.casefold, fields):
-        raise SelectorError(f"The column {output} holds the answer. Shots chosen by it would leak that answer.")
     try:
-        rows = read_examples(train, inputs, output)
-        queries = [row.input for row in read_examples(test, inputs, None)] if test else []
-        of_rows, of_docs = ({field: _column(file, field) for field in fields} for file in (train, test))
+        rows, of_rows = _read(train, inputs, output, fields)
+        asked, of_docs = _read(test, inputs, None, fields) if test else ([], {})
     except SelectorError as error:
         raise SelectorError(visible(str(error))) from error  # it may quote the file's column names
+    queries, outputs = [row.input for row in asked], [row.output for row in rows]
+    for field, values in of_rows.items():
+        is_output = field.casefold() == str(output).casefold() or values == outputs
+        if output and (is_output or renames_answers(list(zip(values, outputs, strict=True)))):
+            raise SelectorError(f"The column {field} holds the answer. Shots chosen by it would leak that answer.")
     numbers = [number for number, row in enumerate(rows) if row.input.strip() and (row.output.strip() or not output)]
     if left_out := len(rows) - len(numbers):
         log.warning(f"{train}: left out {left_out:,} of {len(rows):,} rows, which lack an input or an output.")
@@ -108,5 +111,10 @@ def file_source(
     )
 
 
-def _column(file: Path | None, name: str) -> list[str]:
-    return [row.input for row in read_examples(file, [name], None)] if file else []
+def _read(
+    file: Path, inputs: Sequence[str], output: str | None, fields: Collection[str]
+) -> tuple[list[Example], dict[str, list[str]]]:
+    """The rows, and their values by field. One reading, so that a blank cell cannot shift a column."""
+    rows = read_questions(file, inputs, output, list(fields)).rows
+    values = {field: [row.kept[place] for row in rows] for place, field in enumerate(fields)}
+    return [row.as_example() for row in rows], values

@@ -24,6 +24,12 @@ def narrowing(options: Options) -> dict[str, Any]:
     return {name: asked[name] for name in ("same", "other", "max_similarity") if asked.get(name) is not None}
 
 
+def under_rules(options: Options) -> str:
+    """For a message about too few rows."""
+    rules = " and ".join(f"{name}={value}" for name, value in narrowing(options).items())
+    return rules and f" under {rules}"
+
+
 def fields_named(options: Options) -> dict[str, str]:
     """By option."""
     return {name: field for name, field in narrowing(options).items() if isinstance(field, str)}

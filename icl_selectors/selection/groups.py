@@ -1,7 +1,7 @@
 """`same=FIELD` and `other=FIELD`: the pool's rows by their value in one field."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from icl_selectors.selection.context import FitContext
 from icl_selectors.selection.pool import Pool
 from icl_selectors.selection.query import Query
 
+FEWEST_ROWS = 8  # below this, a pattern among the gold answers may well be chance
+
 
 def group_of(value: object) -> str:
     """Without case and spacing, and with 7, 7.0 and "7" alike, since a pool may come from a file. No value is ""."""
@@ -20,6 +22,15 @@ def group_of(value: object) -> str:
     elif isinstance(value, float):
         value = None if np.isnan(value) else int(value) if value.is_integer() else value
     return "" if value is None else " ".join(str(value).casefold().split())
+
+
+def renames_answers(pairs: Sequence[tuple[str, str]], rows_a_value: int = 4) -> bool:
+    """Of rows' values and answers. As `label_text` does beside `label`, each of a few values goes with one answer.
+
+    An id that a question shares with its rewordings has fewer rows, and is what `other=` is for.
+    """
+    values, golds = ({pair[side] for pair in pairs} for side in (0, 1))
+    return len(pairs) >= FEWEST_ROWS and 1 < len(values) == len(golds) == len(set(pairs)) <= len(pairs) / rows_a_value
 
 
 class Groups:

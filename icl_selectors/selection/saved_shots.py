@@ -96,7 +96,8 @@ def read_saved_shots(path: Path, task: str | None) -> SavedShots:
             return _from_run(_only_run(path, task), task)
         if path.suffix == ".json":
             return _from_run(path, task)
-        lines = _lines(path)
+        if not (lines := _lines(path)):
+            raise SelectorError(f"{path} is empty.")
         if "fewshot" not in lines[0] and "arguments" not in lines[0]:
             return _from_export(path, lines, task)
         stamp = _STAMPED.fullmatch(path.name)
@@ -179,7 +180,7 @@ def _from_export(path: Path, lines: list[dict[str, Any]], task: str | None) -> S
     first, docs = lines[0], [SavedDoc.model_validate(line) for line in lines]
     _refuse_two_exports(path, lines)
     origin = _ExportHeader.model_validate(first).model_dump()
-    shots = max(len(doc.ids) for doc in docs)
+    shots = max(first.get("shots_requested", 0), *(len(doc.ids) for doc in docs))
     pool = first.get("pool_digest"), first.get("pool_sources", {})
     written = {"written_by": {"model": first["options"].get("rationales")}} if "rationales" in first else None
     return SavedShots(path, origin["selector"], origin["options"], origin["seed"], shots, *pool, docs, written, origin)

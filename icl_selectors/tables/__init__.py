@@ -16,8 +16,7 @@ __all__ = ["has_more_rows", "read_columns", "read_examples", "read_rows", "split
 
 def read_examples(path: Path, input_columns: Sequence[str], output_column: str | None) -> list[Example]:
     """The rows in order, without the blank ones. Inputs are joined by line breaks; of several answers, the first."""
-    rows = read_questions(path, input_columns, output_column).rows
-    return [Example("\n".join(row.inputs), *row.answers[:1]) for row in rows]
+    return [row.as_example() for row in read_questions(path, input_columns, output_column).rows]
 
 
 def read_columns(path: Path, columns: Sequence[str]) -> list[list[str]]:

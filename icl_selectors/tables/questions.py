@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from icl_selectors.errors import SelectorError
+from icl_selectors.examples import Example
 from icl_selectors.tables.columns import Column, Found
 from icl_selectors.tables.files import opened
 from icl_selectors.tables.table import Table
@@ -16,6 +17,9 @@ class Question(NamedTuple):
     inputs: list[str]
     answers: list[str]  # each is right, and none is empty
     kept: tuple[str, ...] = ()  # columns that the model does not see
+
+    def as_example(self) -> Example:
+        return Example("\n".join(self.inputs), *self.answers[:1])
 
 
 @dataclass(frozen=True)

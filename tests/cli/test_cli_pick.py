@@ -125,3 +125,22 @@ def test_a_suite_is_exported_in_one_call_and_replays(icl_select, tmp_path, quick
     assert [line["fewshot"]["ids"] for line in replayed["samples"]["three"]] == [
         line["ids"] for line in records(alone[1])
     ]
+
+
+def test_own_files_keep_each_row_with_its_group_and_refuse_a_renamed_label(icl_select):
+    sites = ["", "x", "y", "", "y", "x", "x", "y"]
+    rows = [f"film {row},{row % 2},{site},{'np'[row % 2]}" for row, site in enumerate(sites)]
+    Path("pool.csv").write_text("\n".join(["text,label,site,mood", *rows]))
+    Path("docs.csv").write_text("text,site,mood\nfilm a,,n\nfilm b,x,n\nfilm c,y,p")
+    line = f"{OWN} --test docs.csv -k 3 --export - --sampler_args"
+    shown = icl_select(f"{line} same=site")
+    assert [sorted(one["ids"]) for one in records(shown.out)] == [[0, 3], [1, 5, 6], [2, 4, 7]]
+    assert "under same=site" in shown.err and "1 of 3 are short" in shown.err
+    assert "holds the answer" in icl_select(f"{line} same=mood", ok=False).err
+
+
+def test_an_export_whose_docs_are_all_short_replays_with_the_number_that_was_asked_for(icl_select):
+    line = "pick --task icl_demo --limit 2 -k 4"
+    icl_select(f"{line} --sampler bm25 --sampler_args pool_size=3 --export few.jsonl")
+    again = icl_select(f"{line} --sampler replay --sampler_args shots=few.jsonl --export -")
+    assert [one["ids"] for one in records(again.out)] == [one["ids"] for one in records(Path("few.jsonl").read_text())]

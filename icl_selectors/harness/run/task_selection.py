@@ -20,7 +20,7 @@ from icl_selectors.harness.tasks.shots import Shot
 from icl_selectors.harness.tasks.splits import other_splits
 from icl_selectors.harness.tasks.task_rows import TaskRows
 from icl_selectors.selection.context import FitContext
-from icl_selectors.selection.exclusions import narrowing
+from icl_selectors.selection.exclusions import under_rules
 from icl_selectors.selection.labels import Relabelling
 from icl_selectors.selection.protocols import ShotSource
 from icl_selectors.selectors.front import Front
@@ -145,9 +145,8 @@ class TaskSelection:
         counts = [len(ranked.ids) + self.lost.get(position, 0) for position, ranked in self.ranked.items()]
         self.record.docs_short_of_shots = short = sum(count < shots for count in counts)
         if short:
-            rules = " and ".join(f"{name}={value}" for name, value in narrowing(self.options).items())
             problems.append(
-                f", too few for {shots} shots{rules and f' under {rules}'}. Some docs get only {min(counts)}: "
+                f", too few for {shots} shots{under_rules(self.options)}. Some docs get only {min(counts)}: "
                 f"{short:,} of {len(counts):,} are short"
             )
         if size - self.rows.shared <= shots:

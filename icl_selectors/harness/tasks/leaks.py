@@ -15,8 +15,8 @@ from icl_selectors.harness.protocols import Doc, Task
 from icl_selectors.harness.tasks.fields import answer_fields, fields_read, text_and_gold_fields
 from icl_selectors.harness.tasks.queries import answers, beyond_text, fill, gold, offers_choices, pool_text, probes
 from icl_selectors.harness.tasks.questions import QuestionReader
+from icl_selectors.selection.groups import FEWEST_ROWS, renames_answers
 
-FEWEST_ROWS = 8  # below this, a pattern among the gold answers may well be chance
 MOST_GROUPED = 5000  # docs, and as many pool rows, that show how a field goes with the answers
 MOST_LABELS = 100  # with more answers than this, rows that share one are paraphrases, which `other=` is there for
 
@@ -127,13 +127,7 @@ def _places_right_choice(
 
 
 def _renames_gold(field: str, labelled: list[tuple[Doc, Any]], rows_a_value: int) -> bool:
-    """As `label_text` does beside `label`: each of its few values goes with one gold answer.
-
-    An id that a question shares with its rewordings has fewer rows, and is what `other=` is for.
-    """
-    pairs = [(repr(doc[field]), repr(right)) for doc, right in labelled]
-    values, golds = ({pair[side] for pair in pairs} for side in (0, 1))
-    return len(pairs) >= FEWEST_ROWS and 1 < len(values) == len(golds) == len(set(pairs)) <= len(pairs) / rows_a_value
+    return renames_answers([(repr(doc[field]), repr(right)) for doc, right in labelled], rows_a_value)
 
 
 def _spells_gold(task: Task, query: str, labelled: list[tuple[Doc, Any]]) -> bool:
