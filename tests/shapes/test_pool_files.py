@@ -54,6 +54,12 @@ def test_any_other_label_is_refused_with_its_place(answers, cell):
         answers(classes(), [1, cell])
 
 
+def test_labels_that_count_from_one_are_refused_where_the_dataset_has_plain_numbers(answers):
+    task = task_of([{"text": "a", "value": 0}, {"text": "b", "value": 1}], **CHOICE)
+    with pytest.raises(SelectorError, match=r"row 2, column 'value': .* 0 to 1, or the labels bad, good"):
+        answers(task, [1, 2])
+
+
 @pytest.mark.parametrize("name", ["more.csv", "more.json"])
 def test_a_blank_never_shows_as_a_question_or_a_label(answers, name):
     with pytest.raises(SelectorError, match="row 2, column 'text': the cell is empty"):

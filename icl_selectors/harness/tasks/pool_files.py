@@ -52,10 +52,18 @@ def column_types(task: Task) -> ColumnTypes:
         for (name, feature), arrow in zip(docs.features.items(), docs.features.arrow_schema.types, strict=True):
             classes = getattr(feature, "names", None) or []
             words = {word: number for listed in (classes, _choices(task, name)) for number, word in enumerate(listed)}
-            kind = ColumnType(arrow, words, len(classes) or None, name in answers and pa.types.is_list(arrow))
+            count = len(classes) or _count_of_labels(docs, name, len(_choices(task, name)))
+            kind = ColumnType(arrow, words, count, name in answers and pa.types.is_list(arrow))
             if all(known.arrow != arrow for known in types.setdefault(name, [])):
                 types[name].append(kind)
     return types
+
+
+def _count_of_labels(docs: Any, name: str, choices: int) -> int | None:
+    """None where the column's numbers are no places among the choices, as before `process_docs` shifts them."""
+    column = docs.data.column(name)
+    own = set(column.to_pylist()) if choices and pa.types.is_integer(column.type) else set()
+    return choices if 0 in own and own <= {None, *range(-1, choices)} else None
 
 
 def _own_docs(task: Task) -> list[Any]:
