@@ -17,11 +17,11 @@ STOCK_PHRASE = 10  # a text that more questions than this have is an instruction
 LENT_STOCK_PHRASE = 100  # the same in rows of another template, which may ask each question in many ways
 SHORTEST_PART = 12  # in bytes, so that it suits any script. A shorter text is inside another by chance
 
-# Phrases end at lines, quotes and the marks of prose, but not inside a number. A list's heading, such as "β)",
-# begins one, and a bracket is one.
+# Phrases end at lines, quotes and the marks of prose, but not inside a number. A list's heading, such as "β)" or
+# "ii)", begins one, and a bracket is one.
 _PHRASE_END = regex.compile(
     r"""(?V1)(?!\.\d|(?<=\d)(?:!|[,:]\d))[\n\t\p{Term}\p{QMark}[\p{Po}--\p{ASCII}]]+
-    | ([\p{Ps}\p{Pe}\p{dt=Circle}|]) | \s(?=\X[[\p{Pe}\p{Term}]--[,;]]\ *\w)""",
+    | ([\p{Ps}\p{Pe}\p{dt=Circle}|]) | \s(?=(?:\X|[ivx]{2,4}|[IVX]{2,4})[[\p{Pe}\p{Term}]--[,;]]\ *\w)""",
     regex.VERBOSE,
 )
 _UNSEEN = regex.compile(r"(?V1)\p{Default_Ignorable_Code_Point}|(?<=\p{L}\p{M}*)[\p{Mn}&&\p{Diacritic}]")

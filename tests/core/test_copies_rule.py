@@ -70,6 +70,7 @@ def shots_for(query, *rows):
         ("ΠΟΥ ΕΙΝΑΙ", "πού είναι;"),
         ("أَيْنَ لِيمَا", "أين ليما"),
         ("Φρούτο; Α) αχλάδι Β) καρφί", "Φρούτο; Α) καρφί Β) αχλάδι"),
+        ("Fruit? i) pear ii) nail iii) rope", "Fruit? i) rope ii) nail iii) pear"),
         ('Fruit? ["pear", "nail"]', "Fruit? ['nail', 'pear']"),
         ("Prime? [2, 4, 9]", "Prime? [9, 4, 2]"),
     ],

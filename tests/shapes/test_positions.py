@@ -13,7 +13,8 @@ def docs(count, first):
     def doc(row):
         options = [f"thing {row}{letter}" for letter in "wxyz"[:count]]
         value = chr(ord(first) + row % count)
-        return {"text": f"question {row}", "list": options, "json": json.dumps(options), "value": value}
+        forms = {"list": options, "json": json.dumps(options), "cell": " | ".join(options)}
+        return {"text": f"question {row}", **forms, "value": value}
 
     return [doc(row) for row in range(24)]
 
@@ -25,6 +26,7 @@ def headed(name, marks):
 POSITIONS = [
     (4, "0", "{{text}}\n{{json}}"),
     (4, "1", "{{text}} Options: {{list|join(', ')}}"),
+    (4, "0", "{{text}}\n{{cell}}"),
     (3, "A", "{{text}}\n{{list}}"),
     (4, "0", "{{text}}" + headed("choice", "0123")),
     (4, "1", "{{text}}" + headed("op", "abcd")),

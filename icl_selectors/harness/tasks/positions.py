@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import groupby
+from itertools import groupby, product
 from typing import Any
 
 from icl_selectors.errors import SelectorError
@@ -21,7 +21,8 @@ def are_positions(rows: Sequence[tuple[Doc, str, str]]) -> bool:
     """For each row's doc, question and answer.
 
     The answers count up as 0, 1, 2 or A, B, C do, and most rows show a question of their own and no more options than
-    there are answers. The options are a list in the doc, or lines whose headings count up, and they differ by row.
+    there are answers. The options are a list in the doc, lines whose headings count up, or the parts of one cell,
+    and they differ by row.
     """
     marks = sorted({_mark(answer) for _, _, answer in rows}, key=lambda mark: (len(mark), mark))
     if len(marks) < 2 or not _count_up(marks):
@@ -53,6 +54,10 @@ def _options(doc: Doc, text: str, marks: list[str]) -> Iterator[list[str]]:
         own, options = map(list, zip(*((line["mark"], line["option"]) for line in group), strict=True))
         is_plain = len(marks) > 2 or not name or _NAMES_OPTIONS.search(name)
         if len(own) == len(marks) and _count_up(own) and is_plain:
+            yield options
+    for value, separator in product(doc.values(), "|;"):
+        options = [part.strip() for part in value.split(separator)] if isinstance(value, str) else []
+        if len(options) == len(marks) > 2 and value in text:
             yield options
 
 
