@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import yaml
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, StrictInt, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, ValidationError, model_validator
 
 from icl_selectors.core.files import write_atomically
 from icl_selectors.core.pairs import parse_options, parse_sampler
@@ -18,6 +18,11 @@ FORMAT_VERSION = 1
 
 def names_a_file(sampler: object) -> bool:
     return isinstance(sampler, Path) or (isinstance(sampler, str) and sampler.lower().endswith((".yaml", ".yml")))
+
+
+def _no_truth_value(given: object) -> object:
+    """YAML reads `yes` as true, which would pass for 1."""
+    return str(given) if isinstance(given, bool) else given
 
 
 class _Section(BaseModel):
@@ -35,7 +40,7 @@ class TaskSetting(_Section):
 
     sampler: str = Field(min_length=1)
     options: dict[str, JsonValue] = {}
-    num_fewshot: StrictInt | None = Field(None, ge=0)
+    num_fewshot: Annotated[int | None, BeforeValidator(_no_truth_value)] = Field(None, ge=0)
     tuned: dict[str, JsonValue] | None = None  # how `tune` chose it, for the record
 
     @model_validator(mode="before")
@@ -63,7 +68,7 @@ class SamplerFile(_Section):
         if not path.is_file():
             raise SelectorError(f"--fewshot_sampler {path} is not a file.")
         written = read_settings(path, "file of selectors", "default or tasks")
-        if (version := written.get("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
+        if (version := written.get("format_version", FORMAT_VERSION)) not in (FORMAT_VERSION, str(FORMAT_VERSION)):
             raise SelectorError(f"{path} has format {version}, but this icl-selectors reads {FORMAT_VERSION}. Upgrade.")
         try:
             file = cls.model_validate(written)
@@ -77,6 +82,10 @@ class SamplerFile(_Section):
 
     def write(self, path: Path) -> None:
         content = {"format_version": self.format_version} | self.model_dump(exclude_defaults=True)
+        first: dict[str, object] = {}
+        for setting in content.get("tasks", {}).values():
+            if tuned := setting.get("tuned"):  # YAML writes one object once, however many tasks were tuned together
+                setting["tuned"] = first.setdefault(repr(tuned), tuned)
         write_atomically(path, yaml.safe_dump(content, sort_keys=False, default_flow_style=None).encode())
 
     def settings(self) -> list[TaskSetting]:

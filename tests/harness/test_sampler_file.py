@@ -1,5 +1,7 @@
 """`--fewshot_sampler FILE.yaml`."""
 
+from pathlib import Path
+
 import pytest
 
 from icl_selectors import SelectorError
@@ -89,6 +91,7 @@ def test_flags_win_and_the_record_says_so(evaluate, task, file, warnings_logged)
         ("default: bm25(fixed=1,fixed_by=theirs:Selector)", "author's code: option fixed_by"),
         ("default: !!python/object/apply:os.getcwd []", "plain values only"),
         ("format_version: 2\ndefault: bm25", "has format 2"),
+        ("default: {sampler: bm25, num_fewshot: yes}", "num_fewshot: Input should be a valid integer"),
         ("defualt: bm25", "Did you mean 'default'"),
         ("default: {sampler: bm25, shots: 3}", "default: Unknown key 'shots'"),
         ("default: bm26", "Did you mean 'bm25'"),
@@ -112,3 +115,16 @@ def test_what_is_written_reads_back(tmp_path):
     setting = TaskSetting(sampler="knn", options={"prefix": "query: "}, num_fewshot=0, tuned={"rows": [1]})
     SamplerFile(tasks={"no": setting}).write(tmp_path / "best.yaml")
     assert SamplerFile.read(tmp_path / "best.yaml").tasks == {"no": setting}
+
+
+def test_numbers_may_stand_in_quotes(file):
+    assert SamplerFile.read(Path(file("format_version: '1'\ndefault: {sampler: bm25, num_fewshot: '2'}"))) == (
+        SamplerFile(default=TaskSetting(sampler="bm25", num_fewshot=2))
+    )
+
+
+def test_a_large_suite_that_was_tuned_as_a_whole_can_be_read_again(tmp_path):
+    names = [f"subject_{number}" for number in range(250)]
+    setting = TaskSetting(sampler="bm25", tuned={"held_out_rows": {f"{name}:train": [3] for name in names}})
+    (written := SamplerFile(tasks=dict.fromkeys(names, setting))).write(tmp_path / "best.yaml")
+    assert SamplerFile.read(tmp_path / "best.yaml") == written
