@@ -69,3 +69,14 @@ def test_training_elsewhere_is_counted_and_a_cell_that_would_fail_says_why(compa
     (tmp_path / "study.yaml").write_text(f"samplers: [{epr}]")
     (line,) = compare(None, str(tmp_path / "study.yaml"), "--limit", "2", "--dry_run")
     assert (line["lm_calls"], line["rows_to_encode"], line["status"]) == ("32", "62", "pending")
+
+
+def test_a_pool_of_short_and_long_rows_is_foreseen_by_those_of_the_docs_kind(compare, tmp_path):
+    rows = [f"item {n}{' and then some more' * 9 * (n % 4 == 0)},say {n},{n % 4 == 0}" for n in range(72)]
+    for name, own in {"train": rows[:60], "test": rows[60::4]}.items():
+        (tmp_path / f"{name}.csv").write_text("\n".join(["q,a,long", *own]))
+    files = [f"--{name}={tmp_path / name}.csv" for name in ("train", "test")]
+    main(["new-task", *files, "--input=q", "--output=a", "--keep=long", f"--folder={tmp_path / 'tasks'}"])
+    flags = ["--tasks", "my_task", "--include_path", str(tmp_path / "tasks"), "--num_fewshot", "4"]
+    plan, ran = compare("knn,knn(same=long)", *flags, "--dry_run"), compare("knn,knn(same=long)", *flags)
+    assert column(plan, "prompt_tokens") == pytest.approx(column(ran, "prompt_tokens"), rel=0.2)

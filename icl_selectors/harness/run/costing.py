@@ -1,14 +1,11 @@
 """What a study's cell would cost. It loads no weights, and trains nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
-from typing import cast
-
-import numpy as np
+from typing import Any, cast
 
 from icl_selectors import cache
-from icl_selectors.examples import Selection
 from icl_selectors.harness.models.weightless import PromptsWritten, WeightlessLM
 from icl_selectors.harness.patching import compat
 from icl_selectors.harness.protocols import TaskManager
@@ -17,7 +14,12 @@ from icl_selectors.harness.run.fitting import attach_for_training
 from icl_selectors.harness.run.plan import Plan
 from icl_selectors.harness.run.prompt_tokens import prompt_tokens
 from icl_selectors.harness.run.task_selection import TaskSelection
-from icl_selectors.selection.protocols import Cost
+from icl_selectors.selection.assembly import Assembly
+from icl_selectors.selection.exclusions import Exclusions, fields_named
+from icl_selectors.selection.pipeline import Pipeline
+from icl_selectors.selection.protocols import Cost, ShotSource
+from icl_selectors.selectors.bm25 import BM25Selector
+from icl_selectors.selectors.random import RandomSelector
 from icl_selectors.selectors.trained import TrainedSelector
 
 _SAMPLED, _FEWEST_SAMPLED = 200, 20  # docs of a cell, and of each of its tasks
@@ -26,7 +28,7 @@ _FREE = ("random", "bm25")  # these need no model, so a dry run may as well sele
 
 @dataclass
 class Foreseen:
-    """`costs` are by piece of work, since cells share some. Unless `is_exact`, the plan has random shots."""
+    """`costs` are by piece of work, since cells share some. Unless `is_exact`, the plan lacks some shots."""
 
     plan: Plan = field(init=False)
     costs: dict[str, Cost] = field(default_factory=dict)
@@ -56,7 +58,7 @@ def foresee(
         if (is_free or not costs) and not found.lacks_rationales:
             selection.select(positions, shots)
         else:
-            found.is_exact, selection.ranked = False, _random_shots(selection, positions, shots)
+            found.is_exact, selection.record.shots_requested = False, shots
 
     with scorer.selecting_beside():
         if sampler.trained_on:
@@ -71,14 +73,23 @@ def foresee(
     return found
 
 
-def _random_shots(selection: TaskSelection, positions: Sequence[int], shots: int) -> dict[int, Selection]:
-    rows, generator, ranked = selection.source.selector.pool.ids, np.random.default_rng(0), {}
-    for position in positions:
-        banned = selection.rows.copies_of(position)
-        drawn = generator.choice(len(rows), min(len(rows), shots + len(banned)), replace=False)
-        ids = [rows[row] for row in drawn if rows[row] not in banned][:shots]
-        ranked[position] = Selection(ids, [0.0] * len(ids))
-    return ranked
+def _rank_with_stand_ins(plan: Plan, samples: Mapping[str, Sequence[int]]) -> None:
+    """Gives the sampled docs that lack their shots others of about the same length."""
+    stand_ins: dict[ShotSource, Pipeline] = {}
+    for name, selection in plan.selected.items():
+        if not selection.ranked:
+            source, queries = selection.source, [selection.rows.queries[position] for position in samples[name]]
+            stand_ins[source] = stand_ins.get(source) or _stand_in(source.selector)
+            ranked = stand_ins[source].select(queries, selection.record.shots_requested)
+            selection.ranked = dict(zip(samples[name], ranked, strict=True))
+
+
+def _stand_in(selector: Any) -> Pipeline:
+    """A pool may mix short and long rows. A selector that reads the doc takes those of its kind, as BM25 does."""
+    kind = RandomSelector if selector.name == "random" or selector.same_for_all else BM25Selector
+    method = kind(seed=selector.seed, fixed=selector.options.fixed, **fields_named(selector.options))
+    pool, context = selector.pool, selector.context
+    return Pipeline(Assembly.of(method, pool, context), Exclusions(pool, method.options, context))
 
 
 def foreseen_tokens(plan: Plan, lm: WeightlessLM, model: cells.Model, confirm_run_unsafe_code: bool) -> int:
@@ -86,6 +97,7 @@ def foreseen_tokens(plan: Plan, lm: WeightlessLM, model: cells.Model, confirm_ru
     docs = cells.docs_of(plan)
     most = max(_FEWEST_SAMPLED, _SAMPLED // len(docs))
     samples = {name: sorted({place * count // most for place in range(most)}) for name, count in docs.items()}
+    _rank_with_stand_ins(plan, samples)
     sampled = replace(plan, arguments=plan.arguments | {"limit": None, "samples": samples})
     with ExitStack() as stack:
         stack.enter_context(cells.own_generation_settings(plan))
