@@ -1,14 +1,13 @@
 """Opens the selectors that release 0.2.0 pickled. Its files lay in `selectors/`, and a selector held its `stages`."""
 
 import importlib
-import sys
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from icl_selectors.selection.assembly import Assembly
 from icl_selectors.selection.exclusions import Exclusions
 from icl_selectors.selection.pipeline import Pipeline
-from icl_selectors.selection.protocols import ShotSource
+from icl_selectors.selection.protocols import Banned, ShotSource
 from icl_selectors.selection.replay import Replay
 
 FORMAT = 2  # of a pickled selector. The first had no number.
@@ -16,12 +15,13 @@ _MOVED = ("context", "labels", "lessons", "options", "pool", "query", "saved_sho
 _GONE = {"stages": "Stages", "balance": "Balance", "fixed": "FixedShots", "folds": "Folds", "rerank": "Rerank"}
 
 
-def keep_old_module_names() -> None:
-    for name in _MOVED:
-        sys.modules[f"icl_selectors.selectors.{name}"] = importlib.import_module(f"icl_selectors.selection.{name}")
+def old_modules() -> dict[str, ModuleType]:
+    """By their names in `selectors/`."""
+    modules = {name: importlib.import_module(f"icl_selectors.selection.{name}") for name in _MOVED}
     for name, kind in _GONE.items():
-        module = sys.modules[f"icl_selectors.selectors.{name}"] = ModuleType(name)
-        setattr(module, kind, SimpleNamespace)
+        modules[name] = ModuleType(name)
+        vars(modules[name]).update({kind: SimpleNamespace, "Banned": Banned})
+    return modules
 
 
 def upgraded(selector: Any) -> ShotSource | None:

@@ -12,10 +12,11 @@ from icl_selectors.selection.options import Options
 from icl_selectors.selection.pipeline import Pipeline
 from icl_selectors.selection.protocols import Banned
 from icl_selectors.selection.query import Query
+from icl_selectors.selection.typed import MAX_SHOTS, check_shots
 from icl_selectors.selectors.front import Selector
 from icl_selectors.selectors.models import Models, options_type_of
 
-__all__ = ["QUERY_BLOCK", "Banned", "BaseSelector", "Selector"]
+__all__ = ["MAX_SHOTS", "QUERY_BLOCK", "Banned", "BaseSelector", "Selector", "check_shots"]
 
 QUERY_BLOCK = 128
 

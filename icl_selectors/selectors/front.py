@@ -16,6 +16,7 @@ from icl_selectors.selection.options import Options, Traits
 from icl_selectors.selection.pool import Pool
 from icl_selectors.selection.protocols import ShotSource
 from icl_selectors.selection.typed import check_shots, typed_queries
+from icl_selectors.selectors.old_methods import OldMethods
 
 SourceT = TypeVar("SourceT", bound=ShotSource)
 
@@ -29,7 +30,7 @@ class Selector(Protocol):
     def select(self, queries: Sequence[str], k: int) -> list[Selection]: ...
 
 
-class Front(abc.ABC, Generic[SourceT]):
+class Front(OldMethods, abc.ABC, Generic[SourceT]):
     name: str
     options_type: ClassVar[type[Options]] = Options
     options: Any

@@ -11,11 +11,14 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from icl_selectors.encoding.banned import as_mask
+from icl_selectors.errors import log
 from icl_selectors.examples import Selection
 from icl_selectors.selection.exclusions import narrowing
 from icl_selectors.selection.options import Options
 from icl_selectors.selection.query import Query
 from icl_selectors.selectors.base import Banned, BaseSelector
+
+_SLOW_PAIRS = 10**8  # of a doc and a row. Shuffling for so many takes seconds.
 
 
 class RandomOptions(Options):
@@ -36,6 +39,14 @@ class RandomSelector(BaseSelector[RandomOptions]):
     def _streams(self) -> bool:
         asked = getattr(self.options, "draw", None)  # a subclass may have options of its own
         return asked == "stream" if asked else bool(narrowing(self.options))
+
+    def _learn(self) -> None:
+        is_slow = self.options.balance and len(self.pool) * len(self.context.withheld) > _SLOW_PAIRS
+        if is_slow and not self._streams and "draw" not in self.options.given():
+            log.warning(
+                f"{self.context.task}: random with balance=true shuffles the pool for each doc and label. "
+                "Pass draw=stream, which is far quicker and draws other shots."
+            )
 
     def _rank(self, queries: list[Query], k: int, banned: Banned) -> list[Selection]:
         draw = self._streamed if self._streams else self._shuffled

@@ -5,7 +5,7 @@ import textwrap
 
 import pytest
 
-from icl_selectors import BaseSelector, Example, Options, Selection, SelectorError, make_selector
+from icl_selectors import BaseSelector, Example, FitContext, Options, Selection, SelectorError, make_selector
 from icl_selectors.cache.code import code_digest
 from icl_selectors.selection.options import EncoderOptions
 from icl_selectors.selectors.random import RandomSelector
@@ -69,3 +69,29 @@ def test_a_notebook_variable_named_like_an_attribute_is_no_part_of_the_key():
 def test_an_option_keeps_its_traits_under_another_default():
     assert T5Options.traits("encoder") == EncoderOptions.traits("encoder") != Options.traits("unheard_of")
     assert T5Options.is_harmless("encoder", "any/name") and not Options.is_harmless("pool", "theirs.yaml:train")
+
+
+def test_the_methods_and_modules_of_release_2_still_serve_a_program():
+    from icl_selectors.selectors.stages import Banned
+
+    from icl_selectors import selectors
+    from icl_selectors.selectors.base import MAX_SHOTS, check_shots
+
+    first = make_selector("random").fit(POOL)
+    second = first.unfitted_copy().configure(7, {"pool_size": 3}).attach(POOL).learn()
+    queries = [selectors.query.Query("call"), selectors.query.Query("play")]
+    (block,) = second.blocks(len(queries))
+    expected = make_selector("random", seed=7, pool_size=3).fit(POOL).select(queries, 2)
+    assert second.select_block(queries[block], 2) == expected
+    assert (first.recorded_options()["pool_size"], second.recorded_options()["pool_size"]) == (None, 3)
+    second.warn_of_idle({"pool_size": "of a reason"})
+    second.release()
+    assert "of a reason" in second.facts["warnings"][0] and Banned and check_shots(MAX_SHOTS) is None
+
+
+@pytest.mark.parametrize(("options", "is_advised"), [({}, True), ({"draw": "stream"}, False)])
+def test_a_slow_balanced_draw_names_the_quick_one(options, is_advised, monkeypatch, warnings_logged):
+    monkeypatch.setattr("icl_selectors.selectors.random._SLOW_PAIRS", 10)
+    pool = [Example(f"row {row}", "ab"[row % 2]) for row in range(12)]
+    make_selector("random", balance=True, **options).fit(pool, FitContext(withheld=["a doc"]))
+    assert any("draw=stream" in one for one in warnings_logged) == is_advised
