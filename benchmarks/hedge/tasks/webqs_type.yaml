@@ -1,0 +1,2 @@
+include: ../../protocol/tasks/webqs_type.yaml
+task: webqs_type
