@@ -27,7 +27,7 @@ from icl_selectors.studies.model_names import checkpoints
 
 DEFAULT_BACKEND = "hf-icl"
 DEFAULT_SAMPLERS = "random"  # as --samplers takes them. Nothing told more models apart: docs/comparing-llms.md
-TUNED_SAMPLERS = "bm25,knn,forecast,knn(balance=true)"  # the last only where answers are labels
+TUNED_SAMPLERS = "bm25,knn,forecast,forecast(hedge=true),knn(balance=true)"  # those with options need labels
 DEFAULT_SEED = 1234  # lm-eval's
 
 _LM_EVAL_SPELLINGS = {"model": "backend", "fewshot_sampler": "sampler", "fewshot_sampler_args": "options"}

@@ -165,3 +165,14 @@ def test_a_cell_is_not_reused_when_its_rows_get_other_numbers(task):
         return plan.selected["mine"].fingerprint()
 
     assert selection([*POOL, ("no answer", "")]) != selection([("no answer", ""), *POOL])
+
+
+def test_hedged_shots_are_cached_apart_and_replayed(saved, evaluate, task, tiny_encoder, tmp_path, monkeypatch):
+    mine = task(None, [(f"{word} {n % 7} {n // 7}", f"{word}{n % 2}") for n in range(42) for word in "xyz"])
+    options = {"encoder": tiny_encoder, "pool": "test"}
+    plain, hedged = prompts(evaluate(mine, "forecast", options)), saved(mine, "forecast", options | {"hedge": True})
+    assert hedged != plain
+    monkeypatch.delattr(Encoder, "encode")
+    warm = evaluate(mine, "forecast", options | {"hedge": True})
+    assert prompts(warm) == hedged and all(fit["hedging"] for fit in warm["fewshot_sampler"]["mine"]["fits"])
+    assert prompts(evaluate(mine, "replay", {"shots": str(tmp_path / "run")})) == hedged

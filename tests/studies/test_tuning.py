@@ -281,6 +281,12 @@ def test_the_default_list_with_a_real_model(tmp_path, tiny_lm, tiny_encoder, cap
     assert SamplerFile.read(tmp_path / "best.yaml").tasks["icl_demo"].num_fewshot == 2
 
 
+def test_the_default_list_hedges_and_balances_labels(tune, write_task, tiny_encoder):
+    write_task("zoo", {"train": rows("row", 48), "test": rows("doc", 6)})
+    out = tune("--tasks", "zoo", "--holdout", "6", "--num_fewshot", "2", "--options", f"encoder={tiny_encoder}")
+    assert {"forecast", "forecast(hedge=True)", "knn(balance=True)"} < {row["selector"] for row in table(out)}
+
+
 def test_the_next_command_trusts_a_best_yaml_that_names_another_writer(tune, write_task, capsys, monkeypatch):
     def recite(self, prompt):  # only the writer knows the answers
         known = re.findall(r"(\w+) \w+\dx =>$", prompt)[0].upper()

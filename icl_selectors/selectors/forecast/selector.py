@@ -5,7 +5,7 @@ LLM, and its leave-one-out error says when the prediction is worthless.
 """
 
 from collections.abc import Iterable, Sequence
-from typing import Literal, cast
+from typing import Annotated, Literal, cast
 
 import torch
 from pydantic import Field
@@ -15,11 +15,13 @@ from torch.nn.functional import normalize
 from icl_selectors.core.precision import Precision
 from icl_selectors.encoding.encoder import Encoder
 from icl_selectors.encoding.search import best_rows
-from icl_selectors.examples import Selection
+from icl_selectors.examples import Selection, fixed_labels
+from icl_selectors.selection.options import HARMLESS
 from icl_selectors.selection.pool import sample_rows
 from icl_selectors.selection.query import Query
 from icl_selectors.selectors.base import Banned
 from icl_selectors.selectors.forecast.alignment import AligningEncoder, Alignment, Matches
+from icl_selectors.selectors.forecast.hedge import Hedge
 from icl_selectors.selectors.forecast.output_features import OutputFeatures
 from icl_selectors.selectors.forecast.repetition import Repetition
 from icl_selectors.selectors.forecast.ridge import fit_ridge
@@ -29,11 +31,15 @@ FEWEST_ROWS, MOST_ROWS = 20, 20_000  # to learn from
 PROBES, PROBE_SHOTS = 1000, 8  # rows that try out the blends
 BLENDS = (8.0, 4.0, 2.0, 1.0, 0.5, 0.25)  # the weight of input similarity beside the forecast's 1
 SCALE_ROWS = 2048  # that set the spread of both scores
+COSINE_RANGE = 2
 
 
 class ForecastOptions(MLSMOptions):
     overlap: Literal["words", "tokens"] = Field(
         "words", description="how the two halves of a sentence pair are compared; tokens adds their token vectors"
+    )
+    hedge: Annotated[bool, HARMLESS] = Field(
+        False, description="where the forecast of a label is unsure, show the nearest rows of all the likely labels"
     )
 
 
@@ -44,6 +50,7 @@ class ForecastSelector(MLSMSelector[ForecastOptions]):
     options_type = ForecastOptions
     learns_from_outputs = True
     _alignment: Alignment | None = None
+    _hedge: Hedge | None = None
 
     def _open(self, name: str, dtype: Precision | None = None) -> Encoder:
         return AligningEncoder(name, self.options.device, dtype or self.options.dtype)
@@ -59,6 +66,7 @@ class ForecastSelector(MLSMSelector[ForecastOptions]):
         matches = self._matches(self.pool.inputs, self._expert_layers(), rows) if aligns else []
         super()._index()
         self.facts |= {"rows_learnt_from": len(rows), "skill": None, "penalty": None, "blend": None}
+        self._hedge = None
         if len(rows) >= FEWEST_ROWS:
             self._learn_forecast(rows, matches)
         self.facts["falls_back_to_mlsm"] = self.facts["blend"] is None
@@ -68,6 +76,8 @@ class ForecastSelector(MLSMSelector[ForecastOptions]):
             )
             remedy = " The pool is the evaluation split: pass folds=5." if self.context.holds_docs else ""
             self.warn(f"forecast {cause}, so its shots are MLSM's.{remedy}")
+        elif self.options.hedge and not self._hedge:
+            self.warn("the option hedge has no effect, because the answers here are not class labels.")
 
     def _learn_forecast(self, rows: list[int], matches: list[Matches]) -> None:
         examples = [self.pool.examples[row] for row in rows]
@@ -95,6 +105,9 @@ class ForecastSelector(MLSMSelector[ForecastOptions]):
         all_patterns = map(features.pattern, self.pool.shots)
         self._output_of = torch.tensor([places.setdefault(pattern, len(places)) for pattern in all_patterns])
         self._outputs = features(list(places)).to(device)
+        if self.options.hedge and self.facts["blend"] and fixed_labels(examples):
+            self._hedge = Hedge(features, ridge.left_out, patterns, list(places))
+            self.facts["hedging"] = self._hedge.facts
 
     def _features(self, texts: Sequence[str], vectors: Tensor, matches: list[Matches]) -> Tensor:
         layers = normalize(vectors - self._centre, dim=-1).flatten(1) / vectors.shape[1] ** 0.5
@@ -109,10 +122,15 @@ class ForecastSelector(MLSMSelector[ForecastOptions]):
         weighted = (vectors * self._weights(queries, vectors)[..., None]).flatten(1)
         forecasts = self._ridge.predict(self._features(queries, vectors.cpu(), matches)).to(vectors.device)
         by_input, by_output = _ZScores(weighted @ self._scale_inputs.T), _ZScores(forecasts @ self._scale_outputs.T)
+        doubts = self._hedge and [one.to(vectors.device) for one in self._hedge.doubts(forecasts)]
 
         def score(start: int, block: Tensor) -> Tensor:
-            outputs = self._outputs[self._output_of[start : start + len(block)]]
-            return by_output(forecasts @ outputs.T) + blend * by_input(weighted @ block.flatten(1).T)
+            outputs, cosines = self._output_of[start : start + len(block)], weighted @ block.flatten(1).T
+            blended = by_output(forecasts @ self._outputs[outputs].T) + blend * by_input(cosines)
+            if not doubts:
+                return blended
+            unsure, unlikely = doubts  # rows of unlikely labels come last, and so serve where no others are left
+            return torch.where(unsure, cosines - COSINE_RANGE * unlikely[:, outputs], blended)
 
         return best_rows(self.vectors, score, k, banned)
 

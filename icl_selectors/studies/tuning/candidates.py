@@ -41,7 +41,8 @@ def candidates_for(study: TuningStudy, samplers: Sequence[SamplerSpec], drawn: D
     pools = [drawn.pools[task] for task in part.tasks]
     samplers = [sampler for sampler in samplers if not {drawn.holdout.suite, part.name} & set(sampler.skip)]
     if "samplers" not in study.model_fields_set and not all(one.has_labels for one in pools):
-        samplers = [sampler for sampler in samplers if not sampler.options.get("balance")]
+        need_labels = {sampler.title for sampler in study.samplers if sampler.options}
+        samplers = [one for one in samplers if one.title not in need_labels and not one.options.get("balance")]
     has_own_rows = any(one.size(source, drawn.barred) for one in pools for source in one.sources.get(None, ()))
     if has_own_rows and not any(sampler.name in STOCK_SAMPLERS for sampler in samplers):
         in_order = all(one.task.fewshot_cfg.sampler == "first_n" for one in pools)
