@@ -17,6 +17,7 @@ def audit_runs(
 ) -> StoredAudit:
     by_task = _shown_by_task(paths)
     from icl_selectors.encoding.embedder import Embedder  # only now, so that a wrong folder is reported at once
+    from icl_selectors.encoding.language import MULTILINGUAL, looks_foreign
 
     embedder = Embedder(encoder, device)
     audit = StoredAudit(
@@ -30,6 +31,13 @@ def audit_runs(
     for task, runs in by_task.items():
         texts = sorted({text for shown in runs.values() for text in compared_texts(shown).values()})
         audit.warnings += [f"In the audit of {task}, {warning}" for warning in embedder.warnings(texts)]
+        docs = [doc for shown in runs.values() for doc in shown.docs]
+        sides = [doc.question for doc in docs], [shot[1] for doc in docs for shot in doc.shots]
+        if encoder == ENCODER and any(looks_foreign(embedder.source, side) for side in sides):
+            audit.warnings.append(
+                f"The docs or the shots of {task} do not look like English, so the audit may miss rewordings and "
+                f"translations. Pass --encoder {MULTILINGUAL}."
+            )
         vectors = dict(zip(texts, embedder.encode(texts)[:, 0].float().cpu().numpy(), strict=True))
         for digest, shown in runs.items():
             audit.findings[digest] = judge(shown, vectors, audit.threshold, ignore_answers=ignore_answers)

@@ -15,13 +15,25 @@ _SPELLED_WORD = regex.compile(r"(?V1)[[\p{L}\p{M}]--[\p{Latin}\p{Han}\p{Hiragana
 
 
 def language_warning(source: ModelSource, texts: Sequence[str]) -> str | None:
-    sample = [text[:2000] for text in texts[:: max(1, len(texts) // 200)]]
+    sample = _sample(texts)
     if not cache.remember(cache.digest("unreadable", source.revision, sample), lambda: _unreadable(source, sample)):
         return None
     return (
         f"the encoder {source.name} cannot read much of this text: its words are unknown or fall apart into letters. "
         f"Pass encoder={MULTILINGUAL}, or use bm25."
     )
+
+
+def looks_foreign(source: ModelSource, texts: Sequence[str]) -> bool:
+    """Whether its words fall into pieces. An English vocabulary takes about 1.1 tokens for a word of English."""
+    words = [word for text in _sample(texts) for word in regex.findall(r"\p{L}+", text)]
+    return bool(words) and sum(map(len, source.tokenizer()(words, add_special_tokens=False).input_ids)) > 1.5 * len(
+        words
+    )
+
+
+def _sample(texts: Sequence[str]) -> list[str]:
+    return [text[:2000] for text in texts[:: max(1, len(texts) // 200)]]
 
 
 def _unreadable(source: ModelSource, texts: list[str]) -> bool:

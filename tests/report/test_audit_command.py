@@ -167,3 +167,18 @@ def test_the_score_is_plotted_against_max_similarity(write_run, tmp_path):
     lines = {name: [round(12 * row.score) for row in rows] for name, rows in dial_lines(panel).items()}
     assert lines == {"bm25": [3, 7, 9], "bm25(similarity_encoder=e5)": [5, 9]}
     assert list(plot_by_similarity(panel, dict.fromkeys(panel.selectors, "red")).legend) == list(lines)
+
+
+@pytest.mark.parametrize(
+    ("shot", "is_foreign"),
+    [("The company said that profits rose.", False), ("Das Unternehmen meldete höhere Gewinne.", True)],
+)
+def test_a_pool_that_the_encoder_may_not_read_is_named(write_run, tmp_path, capsys, shot, is_foreign):
+    def edit(lines):
+        for line in lines:
+            line["fewshot_details"]["inputs"] = [shot]
+        return lines
+
+    write_run("bm25", [1, 0], shots=1, edit_samples=edit)
+    assert main(["audit", str(tmp_path)]) == 0
+    assert ("do not look like English" in capsys.readouterr().out) == is_foreign
