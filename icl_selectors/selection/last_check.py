@@ -73,6 +73,7 @@ class LastCheck:
             doc.values <= shot.values
             and any(len(one.encode(errors="replace")) >= SHORTEST_PROOF and self._is_rare(one) for one in doc.values)
             and (_words(doc.whole) - _words(" ".join(doc.values))).keys() <= self._template_words
+            and (doc.frame == shot.frame or self._texts_tell_docs_apart)
         )
 
     def _is_rare(self, value: str) -> bool:
@@ -83,10 +84,19 @@ class LastCheck:
         return Counter(value for row in range(self._pool.size) for value in _Read(self._pool.at(row)).values)
 
     @functools.cached_property
+    def _some_docs(self) -> list[str]:
+        spread = range(0, self._docs.size, max(1, self._docs.size // COMPARED_DOCS))
+        return [_Read(self._docs.at(position)).whole for position in spread]
+
+    @property
+    def _texts_tell_docs_apart(self) -> bool:
+        """Where they do not, the question itself is in the description or the answer's prefix."""
+        return 2 * len(set(self._some_docs)) > len(self._some_docs)
+
+    @functools.cached_property
     def _template_words(self) -> set[str]:
         """Those that all docs have. One doc cannot tell."""
-        spread = range(0, self._docs.size, max(1, self._docs.size // COMPARED_DOCS))
-        texts = {_Read(self._docs.at(position)).whole for position in spread}
+        texts = set(self._some_docs)
         return set.intersection(*(set(_words(text)) for text in texts)) if len(texts) > 1 else set()
 
 

@@ -1,5 +1,6 @@
 """With the rule for copies broken, the last check still keeps a doc's answer out of its prompt."""
 
+import datasets
 import pytest
 
 from icl_selectors import SelectorError
@@ -55,3 +56,11 @@ def test_a_docs_values_are_known_under_another_template():
 def test_values_that_are_only_a_part_of_the_doc_prove_nothing():
     row = {"topic": "home", "q": "Where would you keep a fork?"}
     assert not stops(Shown("home: Where would you keep a fork?", row=row), "{q} ({topic}) A {q[23]}{q[24]}?")
+
+
+@pytest.mark.parametrize("place", ["description", "gen_prefix"])
+def test_another_question_on_the_passage_is_no_copy_where_it_stands_outside_the_text(evaluate, task, place):
+    docs = [{"passage": f"This is the passage {n % 4}.", "sum": f"{n} and {n}", "label": str(2 * n)} for n in range(20)]
+    splits = datasets.DatasetDict(test=datasets.Dataset.from_list(docs))
+    own = task(train=None, custom_dataset=lambda **_: splits, doc_to_text="{{passage}}", **{place: "Add {{sum}}:"})
+    assert evaluate(own, "bm25")["fewshot_sampler"]["mine"]["mean_shots"] == 3
