@@ -74,10 +74,9 @@ class Exclusions:
         masks = self._too_similar(queries)
         for mask, query in zip(masks, queries, strict=True):
             if self.same:
-                mask |= ~self.same.rows_of(self.same.of(query))
+                mask |= ~self.same.rows_of(query)
             if self.other:
-                mask |= self.other.rows_of(self.other.of(query))
-                mask |= self.other.unknown
+                mask |= self.other.may_share([query])
         return list(map(OtherRows, masks, own))
 
     def _too_similar(self, queries: Sequence[Query]) -> Mask:

@@ -32,7 +32,7 @@ def folds_needed(method: Method, asked: int | None, named_pool: bool, apart: Gro
 
 def unseen_by(docs: Collection[str], pool: Pool, apart: Groups | None) -> Pool:
     """The pool without the outputs of the docs' copies, and of the rows that share a group with one of them."""
-    shared = np.flatnonzero(apart.may_share(map(apart.of, map(as_query, docs)))).tolist() if apart and docs else ()
+    shared = np.flatnonzero(apart.may_share(map(as_query, docs))).tolist() if apart and docs else ()
     return pool.withholding(docs, shared)
 
 

@@ -1,6 +1,7 @@
 """`same=FIELD` and `other=FIELD`: the pool's rows by their value in one field."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -34,35 +35,55 @@ def renames_answers(pairs: Sequence[tuple[str, str]], rows_a_value: int = 4) -> 
 
 
 class Groups:
+    """A row is in the groups of the duplicates that were merged into it too."""
+
     def __init__(self, option: str, field: str, pool: Pool, context: FitContext) -> None:
-        self.field, self.asked = field, f"{option}={field}"
+        self.field, self.asked, self._by_items = field, f"{option}={field}", option == "other"
         if (values := (context.fields or {}).get(field)) is None or len(values) != len(pool.given):
             raise SelectorError(
                 f"{self.asked} needs that field of each pool row. Pass FitContext(fields={{{field!r}: values}})."
             )
-        self.names: dict[str, int] = {"": 0}
-        self._codes = np.array([self.names.setdefault(group_of(values[row]), len(self.names)) for row in pool.ids])
-        self._codes = self._codes.astype(np.int32)
-        self.unknown: Mask = self._codes == 0
+        row_of = {number: row for row, number in enumerate(pool.ids)}
+        row_of |= {number: row_of[first] for number, first in pool.merged_into.items() if first in row_of}
+        rows: dict[str, list[int]] = defaultdict(list)
+        for number, row in row_of.items():
+            for group in self._groups(values[number]):
+                rows[group].append(row)
+        wholes = dict.fromkeys(["", *(group_of(values[number]) for number in row_of)])
+        self.names = {name: place for place, name in enumerate(wholes)}
+        self._rows, self._size = {group: np.array(own) for group, own in rows.items()}, len(pool)
+        self.unknown: Mask = ~self._mask(self._rows.keys() - {""})
         if self.unknown.all():
             raise UnsuitableTaskError(f"{self.asked}: no row of the pool has a value in that field.")
 
     def identity(self) -> str:
-        return cache.digest(list(self.names), self._codes.tolist())
+        return cache.digest(list(self.names), [(group, rows.tolist()) for group, rows in self._rows.items()])
 
     def of(self, query: Query) -> str:
+        return group_of(self._value(query))
+
+    def _value(self, query: Query) -> object:
         if self.field not in query.fields:
             raise SelectorError(
                 f"{self.asked} needs that field of the query {query!r:.80}. Ask for a doc, or for "
                 f"Query(text, fields={{{self.field!r}: value}})."
             )
-        return group_of(query.fields[self.field])
+        return query.fields[self.field]
 
-    def rows_of(self, group: str) -> Mask:
-        return self._codes == self.names.get(group, -1)
+    def rows_of(self, query: Query) -> Mask:
+        return self._mask(self._groups(self._value(query)))
 
-    def may_share(self, groups: Iterable[str]) -> Mask:
-        """The rows of these groups, and those that have no value and so could be of any."""
-        wanted = np.zeros(len(self.names), np.bool_)
-        wanted[[0, *(self.names.get(group, 0) for group in groups)]] = True
-        return wanted[self._codes]
+    def may_share(self, queries: Iterable[Query]) -> Mask:
+        """The rows of their groups, and those that have no value and so could be of any."""
+        return self.unknown | self._mask({group for query in queries for group in self._groups(self._value(query))})
+
+    def _groups(self, value: object) -> list[str]:
+        """Under `other`, two lists that have an item in common share a group, as two sets of sources do."""
+        items = value if self._by_items and isinstance(value, list | tuple) else ()
+        return [group_of(value), *filter(None, map(group_of, items))]
+
+    def _mask(self, groups: Iterable[str]) -> Mask:
+        mask = np.zeros(self._size, np.bool_)
+        for group in filter(self._rows.__contains__, groups):
+            mask[self._rows[group]] = True
+        return mask

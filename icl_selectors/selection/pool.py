@@ -1,9 +1,10 @@
 """The rows that a selector chooses from: the first copy of each question, or a seeded sample of those."""
 
 import copy
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from types import MappingProxyType
 from typing import Self
 
 import numpy as np
@@ -29,13 +30,15 @@ class Row(Example):
 class Pool:
     """A *row* is a position here. An *id* is a position in the examples that were given."""
 
+    merged_into: Mapping[int, int] = MappingProxyType({})  # for each id that was merged, the one that stays
+
     def __init__(self, given: Sequence[Example], size: int | None, seed: int) -> None:
         if not len(given):
             raise UnsuitableTaskError("There is no pool to choose shots from: it has no rows.")
         check_size(len(given), size)
         self.given = given
         questions = [_question(example, number) for number, example in enumerate(given)]
-        self.ids, self.disagreeing = _first_copies(given, questions)
+        self.ids, self.merged_into, self.disagreeing = _first_copies(given, questions)
         self.merged = len(given) - len(self.ids)
         if size is not None and size < len(self.ids):
             self.ids = [self.ids[row] for row in sample_rows(len(self.ids), size, seed)]
@@ -107,9 +110,9 @@ def _question(example: Example, number: int) -> Question:
     return example.question if isinstance(example, Row) else Question.of(text, example.choices)
 
 
-def _first_copies(rows: Sequence[Example], questions: Sequence[Question]) -> tuple[list[int], int]:
-    """The rows that repeat no earlier one, and how many of the others give another answer than the one that stays."""
-    seen, firsts, disagreeing = Copies(), [], 0
+def _first_copies(rows: Sequence[Example], questions: Sequence[Question]) -> tuple[list[int], dict[int, int], int]:
+    """The rows that repeat no earlier one, the row that each other repeats, and how many give another answer."""
+    seen, firsts, merged_into, disagreeing = Copies(), [], {}, 0
     kept: dict[tuple[int, Hashable], int] = {}  # by a question's first row, and a proof
 
     def proofs(first: int, number: int) -> list[tuple[int, Hashable]]:
@@ -125,9 +128,9 @@ def _first_copies(rows: Sequence[Example], questions: Sequence[Question]) -> tup
             kept |= dict.fromkeys(proofs(first, number), number)
             firsts.append(number)
         else:
-            stays = kept[same]
+            stays = merged_into[number] = kept[same]
             disagreeing += question.meaning(rows[number].output) != questions[stays].meaning(rows[stays].output)
-    return firsts, disagreeing
+    return firsts, merged_into, disagreeing
 
 
 def _proofs(question: Question, row: Example) -> list[Hashable]:

@@ -181,3 +181,24 @@ def test_an_id_that_rewordings_share_may_keep_them_apart(evaluate, grouped, rows
     reworded = [{"text": row["text"], "label": f"answer {n // 2}", "id": f"q{n // 2}x"} for n, row in enumerate(rows)]
     found = shots(evaluate(grouped(None, reworded[:40]), "bm25", "other=id", num_fewshot=38, limit=2))
     assert all(sorted(own) == list(range(2, 40)) for own in found)
+
+
+def test_a_row_that_two_groups_hold_is_in_both(rows):
+    pool = [*rows[:3], rows[0] | {"db": "copy"}]
+    asked = [Query("ring my sister", fields={"db": "copy"})]
+    assert fit("bm25", pool, same="db").select(asked, k=3)[0].ids == [0]
+    assert sorted(fit("bm25", pool, other="db").select(asked, k=3)[0].ids) == [1, 2]
+
+
+def test_lists_that_share_an_item_are_not_other(rows):
+    pool = [row | {"db": db} for row, db in zip(rows, (["a"], ["b", "a"], ["b"], ["c", "d"]), strict=False)]
+    assert sorted(fit("bm25", pool, other="db").select([Query("ring", fields={"db": ["a", "d"]})], k=4)[0].ids) == [2]
+    assert fit("bm25", pool, same="db").select([Query("ring", fields={"db": ["a"]})], k=4)[0].ids == [0]
+
+
+@pytest.mark.parametrize("option", ["same", "query"])
+def test_another_spelling_of_an_answer_that_repeats_the_question_is_refused(evaluate, grouped, rows, option):
+    parses = [f"Verb{n} ( {row['text']} )" for n, row in enumerate(rows)]
+    own = [row | {"label": parse, "tokens": parse.lower().split()} for row, parse in zip(rows, parses, strict=True)]
+    with pytest.raises(SelectorError, match="reads tokens, which holds the answer"):
+        evaluate(grouped(own[12:], own[:12]), "bm25", f"{option}=tokens")

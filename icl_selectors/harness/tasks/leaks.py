@@ -139,7 +139,7 @@ def _spells_gold(task: Task, query: str, labelled: list[tuple[Doc, Any]]) -> boo
         with suppress(Exception):  # as above
             unseen = set(found - Counter(words(pool_text(task, doc)))) - everywhere
             forms = _answer_forms(task, doc, right if isinstance(right, list) else [right])
-            verdicts.append(any(_singles_out(unseen, everywhere, *form) for form in forms))
+            verdicts.append(any(_singles_out(unseen, set(found), everywhere, *form) for form in forms))
     return sum(verdicts) > 0.8 * len(verdicts)
 
 
@@ -152,11 +152,15 @@ def _answer_forms(task: Task, doc: Doc, right: list[Any]) -> list[tuple[list[Any
     return [(right, wrong), ([choices[index] for index in right], [choices[index] for index in wrong])]
 
 
-def _singles_out(unseen: set[str], everywhere: set[str], right: list[Any], wrong: list[Any]) -> bool:
-    """Whether the words that the question lacks spell a right answer, and not simply all the choices."""
+def _singles_out(unseen: set[str], found: set[str], everywhere: set[str], right: list[Any], wrong: list[Any]) -> bool:
+    """Whether the words that the question lacks spell a right answer, and not simply all the choices.
+
+    An answer such as a parse repeats some of the question's words, so all that were `found` may help to spell it.
+    """
     right_words, wrong_words = ([set(words(str(one))) - everywhere for one in group] for group in (right, wrong))
+    known = unseen if wrong_words else found
     all_choices = bool(wrong_words) and all(answer <= unseen for answer in wrong_words)
-    return not all_choices and any(answer and answer <= unseen for answer in right_words)
+    return not all_choices and any(answer & unseen and answer <= known for answer in right_words)
 
 
 def _is_hidden(task: Task, field: str, docs: Sequence[Doc]) -> bool:
