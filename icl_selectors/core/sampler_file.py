@@ -81,7 +81,7 @@ class SamplerFile(_Section):
         return file
 
     def write(self, path: Path) -> None:
-        content = {"format_version": self.format_version} | self.model_dump(exclude_defaults=True)
+        content: dict[str, Any] = {"format_version": self.format_version} | self.model_dump(exclude_defaults=True)
         first: dict[str, object] = {}
         for setting in content.get("tasks", {}).values():
             if tuned := setting.get("tuned"):  # YAML writes one object once, however many tasks were tuned together

@@ -1,7 +1,7 @@
 """The steps of `fit` and `select` that release 0.2.0 let a program call. No run calls them."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Any
 
 from icl_selectors.examples import Example, Selection
 from icl_selectors.selection import notes
@@ -12,19 +12,19 @@ from icl_selectors.selection.query import Query
 class OldMethods:
     """A part of `Front`."""
 
-    def configure(self: Any, seed: int, options: Mapping[str, object]) -> Self:
+    def configure(self: Any, seed: int, options: Mapping[str, object]) -> Any:
         self._set_options(seed, options)
         self._Front__source = None
         return self
 
-    def unfitted_copy(self: Any) -> Self:
+    def unfitted_copy(self: Any) -> Any:
         return self._unfitted_copy(self.seed, self.options.given())
 
-    def attach(self: Any, pool: Sequence[Example], context: FitContext | None = None) -> Self:
+    def attach(self: Any, pool: Sequence[Example], context: FitContext | None = None) -> Any:
         self._Front__source = self._shot_source(pool, context or FitContext())
         return self
 
-    def learn(self: Any) -> Self:
+    def learn(self: Any) -> Any:
         self._fitted_source().learn()
         return self
 

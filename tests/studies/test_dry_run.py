@@ -80,3 +80,8 @@ def test_a_pool_of_short_and_long_rows_is_foreseen_by_those_of_the_docs_kind(com
     flags = ["--tasks", "my_task", "--include_path", str(tmp_path / "tasks"), "--num_fewshot", "4"]
     plan, ran = compare("knn,knn(same=long)", *flags, "--dry_run"), compare("knn,knn(same=long)", *flags)
     assert column(plan, "prompt_tokens") == pytest.approx(column(ran, "prompt_tokens"), rel=0.2)
+
+
+def test_a_study_knows_our_back_end_without_the_import_hook(command, tiny_lm, tmp_path):
+    study = ["--models", tiny_lm, "--tasks", "icl_demo", "--limit", 1, "--output_path", tmp_path, "--dry_run"]
+    assert "Wrote plan.csv" in command("icl-select", "compare", *study, env={"ICL_SELECTORS_NO_HOOK": "1"}).stdout

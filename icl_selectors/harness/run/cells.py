@@ -24,7 +24,7 @@ from icl_selectors.errors import SelectorError, unknown
 from icl_selectors.harness.models.model_identity import model_identity
 from icl_selectors.harness.models.scorer import LMScorer
 from icl_selectors.harness.models.writer import EvaluatedModel
-from icl_selectors.harness.patching import compat
+from icl_selectors.harness.patching import compat, patches
 from icl_selectors.harness.protocols import TaskManager
 from icl_selectors.harness.run import fresh_start
 from icl_selectors.harness.run.fresh_start import LoadedModel
@@ -76,6 +76,7 @@ class StudyColumn(Protocol):
 
 
 def check_backend(model: Model) -> None:
+    patches.apply_all()  # which registers ours, where the import hook has not
     if model.backend not in model_registry:
         raise unknown("back end", model.backend, model_registry)
 
