@@ -54,6 +54,7 @@ nav:
       - Tuning: tune.md
       - Is my gain real?: is-my-gain-real.md
       - Studies: compare.md
+      - Many GPUs and Slurm: cluster.md
       - Reading the report: report.md
       - Looking inside: inspecting.md
       - The hf-icl back end: hf-icl.md

@@ -24,8 +24,8 @@ def save_checkpoints(name: str, folder: Path) -> None:
         next(model.parameters()).data.mul_(0.99)
 
 
-def measure(folder: Path, workers: int, docs: int) -> tuple[float, dict[str, list[object]]]:
-    """The seconds, with an empty cache, and each cell's prompts and log-likelihoods."""
+def measure(folder: Path, workers: int, docs: int) -> tuple[float, float, dict[str, bytes]]:
+    """The seconds of the command, with an empty cache; those from its first cell's start to its last's end; samples."""
     out = folder / f"{workers}-workers-{docs}-docs"
     command = [sys.executable, "-m", "icl_selectors.cli", "compare", "--models", f"{folder}/checkpoint-*"]
     command += ["--tasks", "icl_sst5", "--samplers", "random,bm25", "--num_fewshot", "8", "--limit", str(docs)]
@@ -44,20 +44,25 @@ def measure(folder: Path, workers: int, docs: int) -> tuple[float, dict[str, lis
     seconds = time.perf_counter() - started
     if done.returncode:
         sys.exit(done.stderr[-2000:])
-    samples = {file.parent.name: file.read_bytes().splitlines() for file in out.glob("cells/*/samples_*")}
-    return seconds, {cell: list(map(json.loads, lines)) for cell, lines in samples.items()}
+    results = list(out.glob("cells/*/results_*"))
+    began = min(json.loads(file.read_bytes())["date"] for file in results)
+    evaluating = max(file.stat().st_mtime for file in results) - began
+    return seconds, evaluating, {file.parent.name: file.read_bytes() for file in out.glob("cells/*/samples_*")}
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="distilbert/distilgpt2")
-    parser.add_argument("--docs", type=int, default=200)
+    parser.add_argument("--docs", type=int, default=160)
     args = parser.parse_args()
     read_rows("sst5", "train")  # or it says what is missing
     with tempfile.TemporaryDirectory() as temporary:
         save_checkpoints(args.model, folder := Path(temporary))
         # Two go first, so that whatever the first run leaves warm helps the other.
-        (two, by_two), (one, by_one) = (measure(folder, workers, args.docs) for workers in (2, 1))
-    table("Two checkpoints of", "Docs a cell", "One process (s)", "Two workers (s)", "Speed-up", "Equal samples")
-    row(args.model, args.docs, f"{one:.0f}", f"{two:.0f}", f"{one / two:.2f}x", "yes" if by_one == by_two else "NO")
-    sys.exit(by_one != by_two)
+        two, one = (measure(folder, workers, args.docs) for workers in (2, 1))
+    table(f"Two checkpoints of {args.model}, {args.docs} docs", "One process (s)", "Two workers (s)", "Speed-up")
+    for name, alone, shared in zip(("The whole command", "Its cells"), one[:2], two[:2], strict=True):
+        row(name, f"{alone:.0f}", f"{shared:.0f}", f"{alone / shared:.2f}x")
+    if one[2] != two[2]:
+        sys.exit("The samples differ.")
+    print("\nThe samples files are equal, byte for byte.")

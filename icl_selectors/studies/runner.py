@@ -47,7 +47,7 @@ def run_grid(
         before = read_state(folder).cells if (folder / STATE_FILE).exists() else []
         steps.select()
         if keeps_earlier:
-            keep_earlier_models(ledger, before)
+            keep_earlier_models(grid, ledger, before)
         ledger.save()
         withdraw(folder)  # if this run fails or is stopped, the last one's report must not pass for its own
         _say_what_is_kept(ledger, before)

@@ -222,6 +222,10 @@ def test_earlier_models_stay_in_the_report_only_beside_the_same_shots(compare, o
     compare(models=[{"name": "b", "label": "renamed"}], samplers="bm25")
     assert reported() == [("a", "bm25"), ("renamed", "bm25")]
 
+    assert "ran with another" not in capsys.readouterr().err
+    compare(models="renamed", samplers="bm25", system_instruction="Be brief.")
+    assert "a ran with another chat setting" in capsys.readouterr().err
+
     (out / "history.json").unlink()
     compare(models="d", samplers="bm25")
     assert reported() == [("d", "bm25")] and "of a and renamed" in capsys.readouterr().err

@@ -154,8 +154,9 @@ class Dispatcher:
                     cell.status = "done"
                     say(f"Finished {ledger.count('done')}/{len(ledger.cells)}: {cell.describe()}")
         errors = dict(note.errors) if note else {}
-        if has_ended and (lost := [name for name in own if name not in errors]):
-            errors |= dict.fromkeys(self._given_up(job, note, lost), self._how_it_ended(job))
+        lost = [name for name in own if name not in errors]
+        if has_ended and lost and (given_up := self._given_up(job, note, lost)):
+            errors |= dict.fromkeys(given_up, ledger.failures.add(SelectorError(self._how_it_ended(job))))
         for name in own:
             if name in errors and job.name not in self._leaving:
                 self._say_once(f"Failed: {errors[name]}")

@@ -37,7 +37,7 @@ def _copy() -> None:
     source = sys.stdin.buffer
     pattern = re.compile(b"|".join(re.escape(os.fsencode(secret)) for secret in json.loads(source.readline())))
     rest = b""
-    while chunk := source.read1():  # type: ignore[attr-defined]
+    while chunk := source.read1():  # type: ignore[union-attr]
         text = rest + chunk
         end = max(text.rfind(b"\n"), text.rfind(b"\r")) + 1  # a key may come in two pieces, but on one line
         sys.stdout.buffer.write(pattern.sub(b"***", text[:end]))

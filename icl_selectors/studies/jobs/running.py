@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from icl_selectors.core.plural import counted
+from icl_selectors.errors import SelectorError
 from icl_selectors.studies.jobs import local, slurm
 from icl_selectors.studies.jobs.folder import Job, JobFolder
 from icl_selectors.studies.jobs.scheduler import Scheduler, State
@@ -19,7 +20,10 @@ class Running:
     def __init__(self, folder: JobFolder) -> None:
         self.folder, self.jobs = folder, folder.jobs()
         self.states: dict[str, State] = {}
-        self.look()
+        try:
+            self.look()
+        except slurm.QueueError as error:
+            raise SelectorError(f"{error}\nIf you know that they have ended, remove {folder.path}.") from None
 
     def look(self) -> list[Job]:
         """Forgets the jobs that have ended, and gives them."""
