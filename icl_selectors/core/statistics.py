@@ -193,7 +193,8 @@ def _wilson(share: float, size: float, freedom: float) -> Interval:
 
 def _sign_test(gaps: np.ndarray) -> float:
     """On right-or-wrong scores this is McNemar's exact test."""
-    from scipy import special
-
     wins, losses = int((gaps > 0).sum()), int((gaps < 0).sum())
-    return min(1.0, 2 * float(special.bdtr(min(wins, losses), wins + losses, 0.5))) if wins + losses else 1.0
+    # By hand, since every run makes this test, and importing SciPy's would be a thirtieth of a small one.
+    fewer = np.arange(min(wins, losses))
+    log_ways = np.cumsum([0, *np.log((wins + losses - fewer) / (fewer + 1))])
+    return min(1.0, 2 * float(np.exp(log_ways - (wins + losses) * np.log(2)).sum()))

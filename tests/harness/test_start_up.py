@@ -31,3 +31,16 @@ def test_an_unsupported_harness_is_named_and_still_runs_without_the_flag(command
     done = command("lm_eval", "--tasks", "icl_demo", "--fewshot_sampler", "bm25", ok=False, env=env)
     assert "needs lm_eval>=0.4.12,<0.5, but version 0.5.0" in done.stderr and "Traceback" not in done.stderr
     assert "--num_fewshot" in command("lm_eval", "run", "--help", env=env).stdout
+
+
+def test_the_packages_in_the_results_are_those_that_pip_lists():
+    from torch.utils import collect_env
+
+    from icl_selectors.harness.patching.environment import listing_packages_without_pip
+
+    by_pip = collect_env.get_pip_packages(collect_env.run, patterns=["torch", "numpy", "eval", "Jinja", "py"])
+    with listing_packages_without_pip(), pytest.MonkeyPatch.context() as patch:
+        patch.delattr("subprocess.Popen")
+        assert (
+            collect_env.get_pip_packages(collect_env.run, patterns=["torch", "numpy", "eval", "Jinja", "py"]) == by_pip
+        )

@@ -50,6 +50,13 @@ def test_graded_scores_get_scipys_t_interval_and_paired_test():
     assert difference.interval == pytest.approx(tuple(expected.confidence_interval()))
 
 
+@pytest.mark.parametrize(("wins", "losses"), [(0, 0), (0, 7), (5, 5), (300, 240), (40_000, 40_900), (2000, 3)])
+def test_mcnemars_p_is_scipys_at_any_size(wins, losses):
+    first, second = np.array([[1, 0]] * wins + [[0, 1]] * losses + [[1, 1], [0, 0]], float).T
+    found = paired_difference(*([Stratum.of_seeds(scores[None])] for scores in (first, second)))
+    assert found.p == pytest.approx(stats.binomtest(wins, wins + losses).pvalue if wins + losses else 1, rel=1e-6)
+
+
 def test_right_or_wrong_pairs_get_mcnemars_test_and_bonett_and_prices_interval():
     a, b = [1] * 9 + [0] * 2 + [1] * 9, [0] * 9 + [1] * 2 + [1] * 9
     difference = paired_difference(task(a), task(b))

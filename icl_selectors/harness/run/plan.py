@@ -17,6 +17,7 @@ from icl_selectors.core.secrets import scrub, without_secrets
 from icl_selectors.errors import SelectorError
 from icl_selectors.harness.models.chat_only import refuse_scored_tasks
 from icl_selectors.harness.patching import compat, patches
+from icl_selectors.harness.patching.environment import listing_packages_without_pip
 from icl_selectors.harness.protocols import TaskManager
 from icl_selectors.harness.run.selecting import RunSettings, Samples, Visitor, select_for
 from icl_selectors.harness.run.stock_task import StockTask
@@ -40,7 +41,8 @@ class Plan:
         self.model_args = without_secrets(model_arguments(arguments.get("model_args")))
         manager = copy.copy(self.arguments["task_manager"])
         manager.load = lambda _tasks: {**self.loaded, compat.PLAN_KEY: self}
-        results = patches.stock["simple_evaluate"](**{**arguments, **self.arguments, "task_manager": manager})
+        with listing_packages_without_pip():
+            results = patches.stock["simple_evaluate"](**{**arguments, **self.arguments, "task_manager": manager})
         if results is not None:
             scrub(results)
             results["config"] |= self.flags
