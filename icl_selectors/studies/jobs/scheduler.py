@@ -34,4 +34,4 @@ class Scheduler(Protocol):
 
 def require_submitit() -> None:
     if not find_spec("submitit"):
-        raise SelectorError("--workers and --cluster need submitit: pip install 'icl-selectors[cluster]'")
+        raise SelectorError("--workers and --cluster need submitit. In your clone: pip install '.[cluster]'")
