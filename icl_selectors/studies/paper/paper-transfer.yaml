@@ -4,12 +4,12 @@
 format_version: 1
 title: "Transfer across tasks: EPR against MLSM"
 models: [EleutherAI/gpt-neo-2.7B]
-tasks: [icl_sst5, icl_mrpc, icl_geoquery, icl_nl2bash]
+tasks: [icl_sst5, icl_mrpc, icl_geoquery_funql, icl_nl2bash]
 samplers:
   - mlsm
   - {name: epr, trained_on: icl_sst5}
   - {name: epr, trained_on: icl_mrpc}
-  - {name: epr, trained_on: icl_geoquery}
+  - {name: epr, trained_on: icl_geoquery_funql}
   - {name: epr, trained_on: icl_nl2bash}
 num_fewshot: 20
 baseline: mlsm
@@ -22,17 +22,13 @@ published:
   tasks:
     icl_sst5: {metric: acc, docs: 1101, pool: 8534}
     icl_mrpc: {metric: acc, docs: 408, pool: 3668}
-    icl_geoquery:
-      metric: exact_match
-      docs: 280
-      pool: 404
-      caveat: the paper's GeoQuery is FunQL with masked entities, and ours is Prolog
+    icl_geoquery_funql: {metric: exact_match, docs: 280, pool: 404}
     icl_nl2bash: {metric: char_bleu, docs: 609, pool: 7441}
   scores:
-    mlsm: {icl_sst5: 33.15, icl_mrpc: 69.87, icl_geoquery: 68.93, icl_nl2bash: 56.11}
+    mlsm: {icl_sst5: 33.15, icl_mrpc: 69.87, icl_geoquery_funql: 68.93, icl_nl2bash: 56.11}
     epr@icl_sst5: {icl_sst5: 36.88}
     epr@icl_mrpc: {icl_mrpc: 81.37}
-    epr@icl_geoquery: {icl_geoquery: 73.21}
+    epr@icl_geoquery_funql: {icl_geoquery_funql: 73.21}
     epr@icl_nl2bash: {icl_nl2bash: 55.01}
   caveats:
     epr@icl_nl2bash:
