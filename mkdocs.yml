@@ -79,5 +79,6 @@ nav:
       - Glossary: glossary.md
   - Results:
       - Which selector?: results.md
+      - The paper's selectors: paper.md
       - Comparing LLMs: comparing-llms.md
       - Speed: speed.md
