@@ -153,14 +153,15 @@ class Training:
         self.optimizer.zero_grad()
         parts, total = self.objective.losses(batch, random), 0.0
         try:
-            while True:
-                with hardware.mixed_precision(self.objective.device, self.objective.dtype):
-                    part = next(parts, None)
-                if part is None:
-                    break
-                if backward:
-                    self.scaler.scale(part / len(batch)).backward()
-                total += part.item() / len(batch)
+            with torch.autocast("cpu", enabled=False):  # while one is open, torch keeps the weights that it has cast
+                while True:
+                    with hardware.mixed_precision(self.objective.device, self.objective.dtype):
+                        part = next(parts, None)
+                    if part is None:
+                        break
+                    if backward:
+                        self.scaler.scale(part / len(batch)).backward()
+                    total += part.item() / len(batch)
         except torch.OutOfMemoryError:
             if self.objective.tokens_a_pass <= 64:
                 raise
