@@ -1,4 +1,4 @@
-"""Prints the tables of docs/results.md: ICL_SELECTORS_DATA=DIR python benchmarks/hedge/evaluate.py FOLDER [DOCS].
+"""Prints the tables of docs/results.md: ICL_SELECTORS_DATA=DIR python benchmarks/hedge/evaluate.py FOLDER.
 
 The folder keeps the models' answers, so that a prompt is scored once, however many selectors write it. It resumes.
 """
@@ -15,7 +15,8 @@ from tabulate import tabulate
 from icl_selectors import simple_evaluate
 from icl_selectors.core.statistics import Stratum, paired_difference
 
-TASKS = ["short_sst2", "short_sst5", "webqs_type"]
+DOCS = {"short_sst2": 100, "short_sst5": 100, "webqs_type": 100}  # each task has 300 or more
+TASKS = list(DOCS)
 SELECTORS = {
     "random": ("random", {}),
     "knn": ("knn", ENCODER),
@@ -27,8 +28,9 @@ BASELINES = [name for name in SELECTORS if name != "hedge"]
 Runs = dict[str, dict[str, Any]]  # lm-eval's results, by selector
 
 
-def run(model: str, folder: str, docs: int) -> Runs:
-    common = {"model": load(model), "tasks": TASKS, "num_fewshot": SHOTS, "limit": docs, "bootstrap_iters": 0}
+def run(model: str, folder: str) -> Runs:
+    common = {"model": load(model), "tasks": TASKS, "num_fewshot": SHOTS, "bootstrap_iters": 0}
+    common["samples"] = {task: list(range(docs)) for task, docs in DOCS.items()}
     common["task_manager"] = TaskManager(include_defaults=False, include_path=TASK_FOLDER)
     return {
         name: simple_evaluate(
@@ -62,7 +64,7 @@ def show(headers: list[str], lines: list[list[str]]) -> None:
 
 
 if __name__ == "__main__":
-    found = {model: run(model, sys.argv[1], int((*sys.argv[2:], 300)[0])) for model in MODELS}
+    found = {model: run(model, sys.argv[1]) for model in MODELS}
     parts = {task: [task] for task in TASKS} | {"Mean": TASKS}
     show(
         ["Model", "Task", *SELECTORS, *(f"hedge - {name}" for name in BASELINES)],
