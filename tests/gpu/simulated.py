@@ -153,13 +153,18 @@ def _register():
 def as_the_card():
     """Our code takes the simulated device by default, with the precision that it gives an A100."""
     _register()
-    pick_device, pick_dtype = hardware.pick_device, hardware.pick_dtype
+    pick_device, pick_dtype, backward = hardware.pick_device, hardware.pick_dtype, torch.autograd._engine_run_backward
 
     def as_cuda(device):
         return torch.device("cuda") if device.type == NAME else device
 
-    # Autograd has no thread for a device that came after its first backward pass.
-    with pytest.MonkeyPatch.context() as patch, torch.autograd.set_multithreading_enabled(False):
+    def backward_in_this_thread(*arguments, **options):
+        """Autograd has no thread for a device that came after its first pass. `inference_mode` resets this setting."""
+        with torch.autograd.set_multithreading_enabled(False):
+            return backward(*arguments, **options)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch.autograd, "_engine_run_backward", backward_in_this_thread)
         patch.setattr(hardware, "pick_device", lambda name="auto": pick_device(NAME if name == "auto" else name))
         patch.setattr(hardware, "pick_dtype", lambda name, device, **more: pick_dtype(name, as_cuda(device), **more))
         patch.setattr(torch.cuda, "get_device_capability", lambda _device: (8, 0))
