@@ -7,7 +7,7 @@ exclude_docs: |
   __pycache__/
 
 validation:
-  omitted_files: info
+  omitted_files: warn
   absolute_links: warn
   unrecognized_links: warn
   anchors: warn
