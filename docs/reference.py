@@ -53,10 +53,9 @@ def options() -> Iterator[str]:
 
 def _flag(action: argparse.Action) -> Row:
     value = "|".join(action.choices or ()) or str(action.metavar or action.dest.upper())
-    name, *aliases = action.option_strings or [""]
-    meaning = (action.help or "").replace("%%", "%")
-    notes = ["required"] * (action.required and bool(name)) + [f"also `{alias}`" for alias in aliases]
-    return f"{name} {value * (action.nargs != 0)}".strip(), meaning and "; ".join([meaning, *notes])
+    name, meaning = next(iter(action.option_strings), ""), (action.help or "").replace("%%", "%")
+    required = "; required" if action.required and name and meaning else ""
+    return f"{name} {value * (action.nargs != 0)}".strip(), meaning + required
 
 
 def _without_repeats(name: str, rows: Mapping[str, Sequence[Row]], headings: list[str]) -> Iterator[str]:
