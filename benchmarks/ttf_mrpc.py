@@ -1,12 +1,12 @@
-"""Prints the accuracy of TTF's BERT on MRPC: ICL_SELECTORS_DATA=DIR python benchmarks/paper/ttf_mrpc.py [EPOCHS].
+"""Prints the accuracy of TTF's BERT on MRPC: ICL_SELECTORS_DATA=DIR python benchmarks/ttf_mrpc.py [EPOCHS].
 
 A checkpoint leaves out the head, so this runs TTF's training itself. It resumes.
 """
 
 import sys
-from pathlib import Path
 
 import torch
+from common import read_rows
 
 from icl_selectors import Example, cache
 from icl_selectors.core import hardware
@@ -15,9 +15,6 @@ from icl_selectors.encoding.encoder import Encoder
 from icl_selectors.selectors.ttf import DEFAULTS, TTFOptions
 from icl_selectors.training.heads import Classification
 from icl_selectors.training.loop import Schedule, Training
-
-sys.path.append(str(Path(__file__).parents[1]))
-from common import read_rows
 
 SEED = 1234
 
