@@ -134,6 +134,7 @@ def test_jobs_outlive_ctrl_c_are_picked_up_and_give_the_results_of_one_process(
     go_on = threading.Event()
     server.before_answering = lambda _model, number: number > DOCS and go_on.wait(600)
     command = [sys.executable, "-m", "icl_selectors.cli", *study(*where)]
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)  # a suite in the background ignores Ctrl-C
     try:
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True) as first:
             until(lambda: first.poll() is not None or all(len(server.prompts[model]) > DOCS for model in "ab"))
@@ -151,6 +152,7 @@ def test_jobs_outlive_ctrl_c_are_picked_up_and_give_the_results_of_one_process(
         )
         assert main(study(*where)) == 0
     finally:
+        signal.signal(signal.SIGINT, earlier)
         go_on.set()
     assert [len(server.prompts[model]) for model in "ab"] == [2 * DOCS] * 2
     assert main(study(*where)) == 0
