@@ -10,8 +10,9 @@ import numpy as np
 import torch
 
 from icl_selectors.inference.forks import Fork, after_shared_prefixes
+from icl_selectors.inference.head import read_by_rows
 from icl_selectors.inference.limits import Limits, halving_on_memory_errors
-from icl_selectors.inference.scoring import Score, ScoreRequest, read_scores
+from icl_selectors.inference.scoring import Score, ScoreRequest, added_up
 
 
 @dataclass
@@ -105,5 +106,6 @@ def _read(
     ]
     wanted, rows = np.unique(np.concatenate(places), return_inverse=True)
     logits = fork.run([leaf.string for leaf in leaves], wanted)
-    scores = read_scores(logits, rows, [each.continuation for *_, each in asked], limits.logit_rows, softmax_dtype)
+    tokens = [each.continuation for *_, each in asked]
+    scores = added_up(read_by_rows(logits, rows, np.concatenate(tokens), limits.logit_rows, softmax_dtype), tokens)
     return zip((number for leaf in leaves for number in leaf.requests), scores, strict=True)

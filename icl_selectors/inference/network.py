@@ -32,6 +32,10 @@ class Network(Protocol):
     def defers_head(self) -> bool:
         """Whether `outputs` stops before the language-model head. If not, it gives the logits themselves."""
 
+    @property
+    def plain_head(self) -> Tensor | None:
+        """The head's weights, where the logits are just their product with `outputs`, on a CPU."""
+
     def outputs(self, tokens: Sequence[int], lanes: Sequence[Lane], store: KeyValueStore, *, padded: bool) -> Tensor:
         """One row for each wanted token of each lane. `tokens` are the fresh ones, lane by lane."""
 

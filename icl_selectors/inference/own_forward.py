@@ -48,6 +48,7 @@ _current: ContextVar[_Pass] = ContextVar("pass")  # not every model hands extra 
 
 class OwnForward:
     defers_head = False
+    plain_head = None
 
     def __init__(self, model: Any) -> None:
         self._model = model

@@ -7,12 +7,11 @@ from torch import Tensor
 
 from icl_selectors.inference.architectures import Decoder
 from icl_selectors.inference.attention import PackedAttention
+from icl_selectors.inference.head import VOCABULARY_SLICE
 from icl_selectors.inference.lanes import Lane, fresh_positions, wanted_rows
 from icl_selectors.inference.network import KeyValueStore
 from icl_selectors.inference.products import linear, prefers_onednn
 from icl_selectors.inference.transfer import on_device
-
-VOCABULARY_SLICE = 1024
 
 
 class Reader:
@@ -21,6 +20,7 @@ class Reader:
     def __init__(self, decoder: Decoder) -> None:
         self._decoder = decoder
         self.device = decoder.head.weight.device
+        self.plain_head = decoder.head.weight if self.device.type == "cpu" and decoder.head.bias is None else None
 
     def outputs(self, tokens: Sequence[int], lanes: Sequence[Lane], store: KeyValueStore, *, padded: bool) -> Tensor:
         decoder = self._decoder
@@ -45,7 +45,7 @@ class Reader:
 
     def logits(self, outputs: Tensor) -> Tensor:
         head = self._decoder.head
-        if outputs.device.type != "cpu" or head.bias is not None:
+        if self.plain_head is None:
             return head(outputs)
         if prefers_onednn(head.weight):
             return linear(outputs, head.weight)

@@ -1,7 +1,7 @@
 """Log-likelihoods of continuations, with every shared prefix computed once."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from icl_selectors.inference.head import Reading, read_by_rows, read_by_words
 from icl_selectors.inference.limits import Limits, halving_on_memory_errors
 from icl_selectors.inference.network import Network, Stored
 from icl_selectors.inference.prefix_tree import Path, TreeBatch, in_pieces, tree_batches
@@ -107,40 +108,26 @@ def _score_pieces(
         if offsets[-1] >= limits.logit_rows or len(batches) == most_waiting or not remaining:
             done = [path for batch in batches for path in batch.paths]
             rows = np.concatenate([batch.scored_rows + offsets[place] for place, batch in enumerate(batches)])
-            scores = read_scores(
-                torch.cat(outputs) if len(outputs) > 1 else outputs[0],
-                rows,
-                [requests[path.request].tokens_after(path.first_scored, len(path.string)) for path in done],
-                limits.logit_rows,
-                softmax_dtype,
-                network.logits,
-            )
+            tokens = [requests[path.request].tokens_after(path.first_scored, len(path.string)) for path in done]
+            joined = torch.cat(outputs) if len(outputs) > 1 else outputs[0]
+            scores = added_up(_read(network, joined, rows, np.concatenate(tokens), limits, softmax_dtype), tokens)
+            del joined  # these may be logits, which must not outlive their pass
             batches, outputs = [], []
             yield from zip(done, scores, strict=True)
 
 
-def read_scores(
-    outputs: Tensor,
-    rows: np.ndarray,
-    continuations: Sequence[Sequence[int]],
-    max_rows: int,
-    softmax_dtype: torch.dtype | None,
-    to_logits: Callable[[Tensor], Tensor] = lambda logits: logits,
-) -> list[Score]:
-    """`rows` says which row of `outputs` predicts each token of the continuations, one after another."""
-    targets = np.concatenate(continuations)
-    log_probabilities, best = np.empty(len(rows)), np.empty(len(rows), dtype=np.int64)
-    start = 0
-    for part in outputs.tensor_split(-(-len(outputs) // max_rows)):
-        here = np.flatnonzero((start <= rows) & (rows < start + len(part)))
-        row, target = on_device(np.stack((rows[here] - start, targets[here])), outputs.device)
-        distributions = to_logits(part).log_softmax(dim=-1, dtype=softmax_dtype)
-        log_probabilities[here] = distributions[row, target].cpu().double().numpy()
-        best[here] = distributions.argmax(dim=-1)[row].cpu().numpy()
-        del distributions  # before the next part's logits are made
-        start += len(part)
+def _read(
+    network: Network, outputs: Tensor, rows: np.ndarray, targets: np.ndarray, limits: Limits, dtype: torch.dtype | None
+) -> Reading:
+    head = network.plain_head
+    if head is not None and len(outputs) > limits.logit_rows and head.dtype == (dtype or head.dtype) == torch.float32:
+        return read_by_words(outputs, rows, targets, head)
+    return read_by_rows(outputs, rows, targets, limits.logit_rows, dtype, network.logits)
 
+
+def added_up(reading: Reading, continuations: Sequence[Sequence[int]]) -> list[Score]:
+    """The reading is of the continuations' tokens, one after another."""
     firsts = np.cumsum([0, *map(len, continuations[:-1])])
-    totals = np.add.reduceat(log_probabilities, firsts).tolist()
-    greedy = np.logical_and.reduceat(best == targets, firsts).tolist()
+    totals = np.add.reduceat(reading[0], firsts).tolist()
+    greedy = np.logical_and.reduceat(reading[1], firsts).tolist()
     return list(zip(totals, greedy, strict=True))

@@ -30,7 +30,7 @@ RULES = {
 class OneLayer:
     """A network that is nothing but attention, over vectors that depend on the token and its position."""
 
-    device, defers_head = torch.device("cpu"), True
+    device, defers_head, plain_head = torch.device("cpu"), True, None
 
     def __init__(self, rule):
         draw = torch.Generator().manual_seed(0)
