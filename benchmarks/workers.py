@@ -53,7 +53,7 @@ def measure(folder: Path, workers: int, docs: int) -> tuple[float, float, dict[s
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="distilbert/distilgpt2")
-    parser.add_argument("--docs", type=int, default=160)
+    parser.add_argument("--docs", type=int, default=250)
     args = parser.parse_args()
     read_rows("sst5", "train")  # or it says what is missing
     with tempfile.TemporaryDirectory() as temporary:
