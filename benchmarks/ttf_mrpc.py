@@ -43,7 +43,7 @@ class WatchedTraining(Training):
 
 if __name__ == "__main__":
     options, settings = TTFOptions(), dict(DEFAULTS["classification"])
-    encoder = Encoder(settings.pop("encoder"), dtype="bfloat16")
+    encoder = Encoder(settings.pop("encoder"))
     schedule = Schedule(int(sys.argv[1]) if sys.argv[1:] else options.epochs, patience=options.patience, **settings)
     torch.manual_seed(SEED)
     model = Classification(encoder, examples("train"), options.head_learning_rate)

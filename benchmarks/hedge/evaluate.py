@@ -1,4 +1,4 @@
-"""Prints the tables of docs/results.md: ICL_SELECTORS_DATA=DIR python benchmarks/hedge/evaluate.py FOLDER.
+"""Prints a table of docs/results.md: ICL_SELECTORS_DATA=DIR python benchmarks/hedge/evaluate.py FOLDER bare|named.
 
 The folder keeps the models' answers, so that a prompt is scored once, however many selectors write it. It resumes.
 """
@@ -15,8 +15,10 @@ from tabulate import tabulate
 from icl_selectors import simple_evaluate
 from icl_selectors.core.statistics import Stratum, paired_difference
 
-DOCS = {"short_sst2": 100, "short_sst5": 100, "webqs_type": 100}  # each task has 300 or more
-TASKS = list(DOCS)
+DOCS = {  # by the kind of prompt. Each task has 300 docs or more
+    "bare": {"short_sst2": 100, "short_sst5": 100, "webqs_type": 100},
+    "named": {"named_sst2": 100, "named_sst5": 100},
+}
 SELECTORS = {
     "random": ("random", {}),
     "knn": ("knn", ENCODER),
@@ -28,9 +30,9 @@ BASELINES = [name for name in SELECTORS if name != "hedge"]
 Runs = dict[str, dict[str, Any]]  # lm-eval's results, by selector
 
 
-def run(model: str, folder: str) -> Runs:
-    common = {"model": load(model), "tasks": TASKS, "num_fewshot": SHOTS, "bootstrap_iters": 0}
-    common["samples"] = {task: list(range(docs)) for task, docs in DOCS.items()}
+def run(model: str, folder: str, docs: dict[str, int]) -> Runs:
+    common = {"model": load(model), "tasks": list(docs), "num_fewshot": SHOTS, "bootstrap_iters": 0}
+    common["samples"] = {task: list(range(count)) for task, count in docs.items()}
     common["task_manager"] = TaskManager(include_defaults=False, include_path=TASK_FOLDER)
     return {
         name: simple_evaluate(
@@ -64,18 +66,17 @@ def show(headers: list[str], lines: list[list[str]]) -> None:
 
 
 if __name__ == "__main__":
-    found = {model: run(model, sys.argv[1]) for model in MODELS}
-    parts = {task: [task] for task in TASKS} | {"Mean": TASKS}
+    folder, docs = sys.argv[1], DOCS[sys.argv[2]]
+    found = {model: run(model, folder, docs) for model in MODELS}
+    parts = {task: [task] for task in docs} | {"Mean": list(docs)}
     show(
         ["Model", "Task", *SELECTORS, *(f"hedge - {name}" for name in BASELINES)],
         [[model, name, *line(runs, tasks)] for model, runs in found.items() for name, tasks in parts.items()],
     )
-    votes = [["Vote", task, *recorded(found[MODELS[0]], task, "vote_accuracy")] for task in TASKS]
+    votes = [["Vote", task, *recorded(found[MODELS[0]], task, "vote_accuracy")] for task in docs]
     copying = [
-        [f"Copy rate of {model}", task, *recorded(found[model], task, "copy_rate")]
-        for model in MODELS
-        for task in TASKS
+        [f"Copy rate of {model}", task, *recorded(found[model], task, "copy_rate")] for model in MODELS for task in docs
     ]
     show(["Figure", "Task", *SELECTORS], votes + copying)
-    for task in TASKS:
+    for task in docs:
         print(task, found[MODELS[0]]["hedge"]["fewshot_sampler"][task]["hedging"])

@@ -2,6 +2,9 @@
 
 from pathlib import Path
 
+import torch
+
+from icl_selectors.core import hardware
 from icl_selectors.harness.hf_icl import HFICL
 
 TASK_FOLDER = Path(__file__).parent / "tasks"
@@ -10,4 +13,6 @@ ENCODER = {"encoder": "sentence-transformers/all-MiniLM-L6-v2", "dtype": "float3
 
 
 def load(model: str) -> HFICL:
-    return HFICL(pretrained=f"HuggingFaceTB/{model}", dtype="bfloat16", device="cpu")
+    """In bfloat16 where the CPU has it, and else in float32."""
+    dtype = hardware.pick_dtype("auto", torch.device("cpu"))
+    return HFICL(pretrained=f"HuggingFaceTB/{model}", dtype=dtype, device="cpu")
