@@ -17,7 +17,7 @@ from icl_selectors.core.statistics import Stratum, paired_difference
 
 DOCS = {  # by the kind of prompt. Each task has 300 docs or more
     "bare": {"short_sst2": 100, "short_sst5": 100, "webqs_type": 100},
-    "named": {"named_sst2": 100, "named_sst5": 100},
+    "named": {"named_sst2": 300, "named_sst5": 200},
 }
 SELECTORS = {
     "random": ("random", {}),
