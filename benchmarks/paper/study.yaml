@@ -1,13 +1,13 @@
 # The table in docs/paper.md.
 title: The paper's selectors on GeoQuery in FunQL
 models: [EleutherAI/gpt-neo-125m]
-model_args: {dtype: bfloat16, softmax_dtype: float32}
+model_args: {dtype: float32}
 device: cpu
 tasks: [icl_geoquery_funql]
 num_fewshot: 20
 baseline: bert
-options: {dtype: bfloat16, device: cpu}
-samplers: [random, bm25, bert, t5, mlsm, epr, {name: ceil, label: ceil, options: {subsets: 2}}, ttf]
+options: {dtype: float32, device: cpu}
+samplers: [random, bm25, bert, t5, mlsm, epr, {name: ceil, options: {subsets: 2}}, ttf]
 
 published:
   source: Table 2 of "Unraveling the Mechanics of Learning-Based Demonstration Selection for In-Context Learning"

@@ -1,4 +1,4 @@
-"""Prints the table of docs/paper.md from the study's folder: python benchmarks/paper/table.py FOLDER."""
+"""Prints the tables of docs/paper.md from the study's folders: python benchmarks/paper/table.py FOLDER..."""
 
 import json
 import sys
@@ -29,24 +29,29 @@ def line(row: Row, bert: Row, samples: list[dict], twinned: set[int]) -> dict[st
         "Best shot": [shots(one)[-1][1] == one["target"] for one in samples],
         "Any shot": [one["target"] in dict(shots(one)).values() for one in samples],
     }
-    return {
+    programs = [[program for _, program in shots(one)] for one in samples]
+    copies = [own.count(one["target"]) for one, own in zip(samples, programs, strict=True)]
+    counts = {"Copies": [count for count in copies if count], "Distinct": [len(set(own)) for own in programs]}
+    cells = {
         "Selector": f"`{row.selector}`",
-        "Paper": f"{100 * row.published:.2f}",
         "Ours": percent(row.score, row.interval),
         "From `bert`": "" if row is bert else percent(gap.value, gap.interval, "+"),
-    } | {name: f"{100 * fmean(values):.1f}" for name, values in shares.items()}
+    }
+    cells |= {name: f"{100 * fmean(values):.1f}" for name, values in shares.items()}
+    return cells | {name: f"{fmean(values):.1f}" for name, values in counts.items()}
 
 
 if __name__ == "__main__":
-    folder = Path(sys.argv[1])
+    folders = list(map(Path, sys.argv[1:]))
     samples = {
         cell.sampler: list(map(json.loads, file.read_text("utf-8").splitlines()))
+        for folder in folders
         for cell in read_state(folder).cells
         if cell.status == "done"
         for file in (folder / CELLS_FOLDER / cell.folder).glob("samples_*.jsonl")
     }
     docs = [one for own in samples.values() for one in own]
     twinned = {one["doc_id"] for one in docs if one["doc"]["question"] in dict(shots(one))}
-    rows = {row.selector: row for row in build_report([folder]).panels[0].rows}
+    rows = {row.selector: row for row in build_report(folders).panels[0].rows}
     lines = [line(rows[name], rows["bert"], own, twinned) for name, own in samples.items()]
     print(tabulate(lines, "keys", "github", disable_numparse=True))
