@@ -1,4 +1,4 @@
-"""Prints the tables of docs/paper.md from the study's folders: python benchmarks/paper/table.py FOLDER..."""
+"""Prints the scores of docs/paper.md from the study's folders: python benchmarks/paper/table.py FOLDER..."""
 
 import json
 import sys
@@ -23,14 +23,14 @@ def shots(sample: dict) -> list[list[str]]:
 
 def line(row: Row, bert: Row, samples: list[dict], twinned: set[int]) -> dict[str, str]:
     gap = row.minus(bert)
+    programs = [[program for _, program in shots(one)] for one in samples]
+    copies = [own.count(one["target"]) for one, own in zip(samples, programs, strict=True)]
     shares = {
         "With a twin": [one["exact_match"] for one in samples if one["doc_id"] in twinned],
         "Without": [one["exact_match"] for one in samples if one["doc_id"] not in twinned],
-        "Best shot": [shots(one)[-1][1] == one["target"] for one in samples],
-        "Any shot": [one["target"] in dict(shots(one)).values() for one in samples],
+        "Best shot": [own[-1] == one["target"] for one, own in zip(samples, programs, strict=True)],
+        "Any shot": [count > 0 for count in copies],
     }
-    programs = [[program for _, program in shots(one)] for one in samples]
-    copies = [own.count(one["target"]) for one, own in zip(samples, programs, strict=True)]
     counts = {"Copies": [count for count in copies if count], "Distinct": [len(set(own)) for own in programs]}
     cells = {
         "Selector": f"`{row.selector}`",
