@@ -7,7 +7,7 @@ tasks: [icl_geoquery_funql]
 num_fewshot: 20
 baseline: bert
 options: {dtype: float32, device: cpu, twins: keep}
-samplers: [random, bm25, bert, t5, mlsm, epr, {name: ceil, options: {subsets: 2, scale: 0.1}}, ttf]
+samplers: [random, bm25, bert, t5, mlsm, epr, {name: ceil, options: {subsets: 2}}, ttf]
 
 published:
   source: Table 2 of "Unraveling the Mechanics of Learning-Based Demonstration Selection for In-Context Learning"
