@@ -14,13 +14,13 @@ from lm_eval.models.huggingface import HFLM
 from workloads import PARSING, SENTIMENT, requests_by_doc
 
 from icl_selectors.harness.hf_icl import HFICL
-from icl_selectors.inference import linear
+from icl_selectors.inference import widening
 
 MODEL = "HuggingFaceTB/SmolLM2-135M"
 ROOT = Path(__file__).parents[1]
 WAYS = {  # the back end, its `dtype`, and the memory that it may spend on float32 copies
     "`hf-icl`, `dtype=float32`": (HFICL, "float32", 0),
-    "`hf-icl`, default": (HFICL, "auto", linear.EXTRA_BYTES),
+    "`hf-icl`, default": (HFICL, "auto", widening.EXTRA_BYTES),
     "`hf-icl`, default, as for a large model": (HFICL, "auto", 1 << 20),
     "`hf`, `dtype=float32`": (HFLM, "float32", 0),
 }
@@ -28,7 +28,7 @@ WAYS = {  # the back end, its `dtype`, and the memory that it may spend on float
 
 def measure(way: str, docs: Docs) -> Run:
     """The better of two runs."""
-    back_end, dtype, linear.EXTRA_BYTES = WAYS[way]
+    back_end, dtype, widening.EXTRA_BYTES = WAYS[way]
     lm = load(back_end, MODEL, "cpu", dtype, batch_size=1 if len(docs[0]) > 1 else len(docs))
     return min((answer(lm, docs) for _ in range(2)), key=lambda run: run.seconds)
 

@@ -9,7 +9,7 @@ from tabulate import tabulate
 
 from icl_selectors.report.build import build_report
 from icl_selectors.report.panels import Row
-from icl_selectors.results.record import CELLS_FOLDER, read_state
+from icl_selectors.results.study_state import CELLS_FOLDER, read_state
 
 
 def percent(value: float, interval: tuple[float, float], sign: str = "") -> str:

@@ -8,8 +8,8 @@ from tabulate import tabulate
 
 from icl_selectors.report.build import build_report
 from icl_selectors.report.panels import Panel, Row
-from icl_selectors.results.record import read_state
 from icl_selectors.results.statistics import Difference, Stratum, paired_difference
+from icl_selectors.results.study_state import read_state
 
 
 def shown(difference: Difference, text: str) -> str:

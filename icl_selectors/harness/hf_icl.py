@@ -16,7 +16,6 @@ from more_itertools import chunked, map_reduce
 from icl_selectors.errors import SelectorError
 from icl_selectors.harness.patching.compat import replaced
 from icl_selectors.inference import models
-from icl_selectors.inference.linear import compute_in_float32, is_slow_on_this_cpu
 from icl_selectors.inference.network import Limits, encourage_memory_reuse
 from icl_selectors.inference.requests import (
     GenerationRequest,
@@ -28,6 +27,7 @@ from icl_selectors.inference.requests import (
     with_progress_bar,
 )
 from icl_selectors.inference.ways import Ladder, Way
+from icl_selectors.inference.widening import compute_in_float32, is_slow_on_this_cpu
 
 logger = logging.getLogger(__name__)
 PAIRS_A_CALL = 256  # of the tokenizer

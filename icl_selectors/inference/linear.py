@@ -1,15 +1,14 @@
-"""Linear layers in the form and the precision that suit the CPU, and the head, which gives log-probabilities."""
+"""Linear layers in the form that suits the CPU, and the last of them, the head, which gives log-probabilities."""
 
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from icl_selectors import hardware
 from icl_selectors.inference.network import on_device
 from icl_selectors.inference.requests import Score
 
@@ -106,56 +105,3 @@ def added_up(reading: Reading, continuations: Sequence[Sequence[int]]) -> list[S
     totals = np.add.reduceat(reading[0], firsts).tolist()
     greedy = np.logical_and.reduceat(reading[1], firsts).tolist()
     return list(zip(totals, greedy, strict=True))
-
-
-EXTRA_BYTES = 1 << 30  # the most memory that goes to float32 copies, which is enough for 500M parameters
-SLICE = 1 << 20  # weights that are widened at a time: as float32, they still fit the CPU's cache
-
-
-def is_slow_on_this_cpu(model: Any) -> bool:
-    """Whether the model is on a CPU, in a 16-bit type that the CPU only emulates."""
-    if not isinstance(model, nn.Module) or getattr(model.config, "quantization_config", None):
-        return False
-    emulated = {torch.float16, torch.bfloat16} - {hardware.pick_dtype("auto", torch.device("cpu"))}
-    return model.dtype in emulated and all(weight.device.type == "cpu" for weight in model.parameters())
-
-
-def compute_in_float32(model: nn.Module) -> None:
-    """The smallest weights become float32 for good. Those beyond `EXTRA_BYTES` are widened each time they are used."""
-    spare = EXTRA_BYTES
-    for tensor in sorted([*model.parameters(), *model.buffers()], key=Tensor.numel):
-        if _is_narrow(tensor) and tensor.nbytes <= spare:
-            spare -= tensor.nbytes
-            tensor.data = tensor.data.float()
-    for module in model.modules():
-        if any(map(_is_narrow, module.parameters(recurse=False))):
-            module.forward = partial(_FORWARDS.get(type(module), _with_wide_weights), module, module.forward)
-
-
-def _is_narrow(tensor: Tensor) -> bool:
-    return tensor.dtype in (torch.float16, torch.bfloat16)
-
-
-def _linear_in_slices(layer: nn.Linear, _forward: Callable[..., Tensor], rows: Tensor) -> Tensor:
-    rows, slices = rows.float(), layer.weight.split(max(1, SLICE // layer.in_features))
-    product = torch.cat([linear(rows, weights.float()) for weights in slices], dim=-1)
-    return product if layer.bias is None else product + layer.bias
-
-
-def _widened_lookup(_table: nn.Embedding, forward: Callable[..., Tensor], tokens: Tensor) -> Tensor:
-    return forward(tokens).float()
-
-
-def _with_wide_weights(module: nn.Module, forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """For any other module, such as a layer's experts. The copies last for one call."""
-    narrow = [(weight, weight.data) for weight in module.parameters(recurse=False)]
-    try:
-        for weight, values in narrow:
-            weight.data = values.float()
-        return forward(*args, **kwargs)
-    finally:
-        for weight, values in narrow:
-            weight.data = values
-
-
-_FORWARDS: dict[type, Callable[..., Any]] = {nn.Linear: _linear_in_slices, nn.Embedding: _widened_lookup}

@@ -21,8 +21,9 @@ from icl_selectors.report.opening import opening
 from icl_selectors.report.panels import AVERAGE, Panel, Ranking, Row
 from icl_selectors.report.runs import Run, chosen_keys
 from icl_selectors.results.reader import GroupResults
-from icl_selectors.results.record import STOCK, StudyState
+from icl_selectors.results.record import STOCK
 from icl_selectors.results.statistics import SOFT_METRICS, Difference, Stratum, interval_from_stderr, score_interval
+from icl_selectors.results.study_state import StudyState
 from icl_selectors.results.votes import AgainstVote, measure
 
 _MOST_HEADLINE_PANELS = 12

@@ -12,8 +12,9 @@ from icl_selectors.errors import SelectorError
 from icl_selectors.report.labels import ZERO_SHOT, Note, as_asked
 from icl_selectors.report.panels import AVERAGE, Against, Comparison, Panel, Ranking, Row
 from icl_selectors.report.runs import Run
-from icl_selectors.results.record import STOCK, Published
+from icl_selectors.results.record import STOCK
 from icl_selectors.results.statistics import ALPHA, Difference, correct_by_holm, docs_to_separate
+from icl_selectors.results.study_state import Published
 from icl_selectors.text import counted
 
 _POOL_OPTIONS = ("pool", "pool_size", "rationales")

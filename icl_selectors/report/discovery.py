@@ -16,7 +16,8 @@ from icl_selectors.errors import SelectorError
 from icl_selectors.report.labels import Note, tell_apart, without_controls, without_weights
 from icl_selectors.report.runs import Checkpoint, Run, chosen_keys, same_shots
 from icl_selectors.results import reader
-from icl_selectors.results.record import CELLS_FOLDER, STATE_FILE, STOCK, StudyState, read_state
+from icl_selectors.results.record import STOCK
+from icl_selectors.results.study_state import CELLS_FOLDER, STATE_FILE, StudyState, read_state
 from icl_selectors.settings.models import without_speed
 
 # As in checkpoint-500, global_step500, iter_0000500 and step10k, or a last folder or a revision that is only a number.

@@ -12,7 +12,7 @@ from tabulate import tabulate
 from icl_selectors.files import write_atomically
 from icl_selectors.harness.models.token_counts import PromptsWritten, TokenCounter, WeightlessLM
 from icl_selectors.harness.run.select import shots_of
-from icl_selectors.results.record import Cell
+from icl_selectors.results.study_state import Cell
 from icl_selectors.selection.exclusions import Exclusions, fields_named
 from icl_selectors.selection.pipeline import Assembly, Pipeline
 from icl_selectors.selectors.bm25 import BM25Selector

@@ -8,7 +8,8 @@ from typing import Any
 from icl_selectors.errors import SelectorError, log, unknown
 from icl_selectors.harness.models.scorer import LMScorer
 from icl_selectors.harness.patching import compat, patches
-from icl_selectors.results.record import STOCK, Cell, StudyState
+from icl_selectors.results.record import STOCK
+from icl_selectors.results.study_state import Cell, StudyState
 from icl_selectors.selectors.registry import make_selector, selector_class
 from icl_selectors.studies.held_out import HeldOutDocs
 from icl_selectors.studies.spec import Model, SamplerSpec, Study

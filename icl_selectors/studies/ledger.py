@@ -17,7 +17,7 @@ from icl_selectors.errors import log
 from icl_selectors.files import write_atomically
 from icl_selectors.report.labels import listed
 from icl_selectors.results.reader import is_whole
-from icl_selectors.results.record import CELLS_FOLDER, STATE_FILE, Cell
+from icl_selectors.results.study_state import CELLS_FOLDER, STATE_FILE, Cell
 from icl_selectors.studies.grid import Grid, Place
 from icl_selectors.studies.keys import FailureLog
 from icl_selectors.studies.spec import Model

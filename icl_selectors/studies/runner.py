@@ -15,7 +15,7 @@ from icl_selectors import files
 from icl_selectors.errors import SelectorError
 from icl_selectors.report.build import build_report
 from icl_selectors.report.output import publish, withdraw
-from icl_selectors.results.record import CELLS_FOLDER, STATE_FILE, Cell, StudyState, read_state
+from icl_selectors.results.study_state import CELLS_FOLDER, STATE_FILE, Cell, StudyState, read_state
 from icl_selectors.studies.cells import evaluate_models
 from icl_selectors.studies.grid import Column, Grid
 from icl_selectors.studies.jobs.folder import JobFolder

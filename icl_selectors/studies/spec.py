@@ -14,7 +14,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, field_va
 from icl_selectors.errors import SelectorError, unknown
 from icl_selectors.examples import DEFAULT_SEED
 from icl_selectors.report.labels import ZERO_SHOT, tell_apart, with_options
-from icl_selectors.results.record import STOCK_SAMPLERS, Published
+from icl_selectors.results.record import STOCK_SAMPLERS
+from icl_selectors.results.study_state import Published
 from icl_selectors.selection.options import Options
 from icl_selectors.selectors.registry import selector_class
 from icl_selectors.settings.models import without_secrets

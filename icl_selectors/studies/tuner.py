@@ -14,7 +14,8 @@ from icl_selectors.errors import SelectorError, log, unknown
 from icl_selectors.harness.protocols import Task
 from icl_selectors.report.labels import ZERO_SHOT, with_options
 from icl_selectors.results.reader import read_folder
-from icl_selectors.results.record import CELLS_FOLDER, STOCK, STOCK_SAMPLERS, Cell, StudyState
+from icl_selectors.results.record import STOCK, STOCK_SAMPLERS
+from icl_selectors.results.study_state import CELLS_FOLDER, Cell, StudyState
 from icl_selectors.studies.grid import Column
 from icl_selectors.studies.held_out import Drawn, HeldOutDocs, Holdout, Part, Pools, RowId
 from icl_selectors.studies.loading import TaskLoader

@@ -2,7 +2,7 @@
 
 import pytest
 
-from icl_selectors.harness.asking import read_choice
+from icl_selectors.harness.replies import read_choice
 
 WORDS = ["a bank", "vitamin C", "the sea", "12"]
 LABELS = ["very negative", "negative", "neutral", "positive", "No"]

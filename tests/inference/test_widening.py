@@ -5,7 +5,7 @@ import torch
 from lm_eval.models.huggingface import HFLM
 
 from icl_selectors.harness.hf_icl import HFICL
-from icl_selectors.inference import linear
+from icl_selectors.inference import widening
 
 from .tiny_models import WAYS, WINDOW, choice_pairs, related_prompts, tiny_back_ends, tiny_model, tiny_tokenizer
 
@@ -47,8 +47,8 @@ def test_a_small_model_gives_the_results_of_float32(checkpoint, kind, dtype):
 
 @pytest.mark.parametrize(("kind", "spare"), [("llama", 0), ("gemma3_text", 0), *((kind, 6000) for kind in WAYS)])
 def test_a_large_model_does_too_and_keeps_its_size(checkpoint, kind, spare, monkeypatch):
-    monkeypatch.setattr(linear, "EXTRA_BYTES", spare)
-    monkeypatch.setattr(linear, "SLICE", 500)
+    monkeypatch.setattr(widening, "EXTRA_BYTES", spare)
+    monkeypatch.setattr(widening, "SLICE", 500)
     load = checkpoint(kind)
     fast = load(HFICL)
     assert assert_same_as_float32(load, fast).way == WAYS[kind] or WAYS[kind] == "reader"

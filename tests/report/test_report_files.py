@@ -10,7 +10,7 @@ from icl_selectors.report.build import build_report
 from icl_selectors.report.comparisons import add_published
 from icl_selectors.report.output import terminal_text
 from icl_selectors.report.wording import COLUMNS, Column
-from icl_selectors.results.record import Published
+from icl_selectors.results.study_state import Published
 
 WEAK, STRONG = [1] * 10 + [0] * 30, [1] * 30 + [0] * 10
 AWKWARD = "=1+1 \\input{x} 50% a_b & $c #d ~^\x1b[31m"

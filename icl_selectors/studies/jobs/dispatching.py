@@ -16,7 +16,7 @@ from submitit.core.utils import environment_variables
 from icl_selectors import cache, hardware
 from icl_selectors.errors import SelectorError, log
 from icl_selectors.results.reader import is_whole
-from icl_selectors.results.record import CELLS_FOLDER
+from icl_selectors.results.study_state import CELLS_FOLDER
 from icl_selectors.settings.models import without_secrets
 from icl_selectors.studies.grid import Place
 from icl_selectors.studies.jobs import local, slurm

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from icl_selectors.errors import SelectorError
 from icl_selectors.files import write_atomically
-from icl_selectors.results.record import Cell
+from icl_selectors.results.study_state import Cell
 
 JOBS_FOLDER = "jobs"
 
