@@ -58,6 +58,8 @@ def timed(work: Callable[[], Any], device: str = "cpu") -> Run:
 
     On one thread of a CPU the clock is CPU time, subprocesses included, which other programs hardly disturb.
     """
+    if copies := sys.modules.get("icl_selectors.copies.lookalikes"):  # the last release has no such module
+        copies.indexed.cache_clear()  # or a second try would be spared the search for copies
     clock = _cpu_seconds if device == "cpu" and torch.get_num_threads() == 1 else time.perf_counter
     started = clock()
     results = work()
