@@ -206,6 +206,8 @@ class _Form:
 
     def _texts(self, row: Wording) -> list[str]:
         """The question's and the row's. A passage that both have must not hide that they ask different things."""
+        if len(row) == len(self._question) == 1:
+            return [*self._question, *row]
         sides = (self._question, row), (row, self._question)
         apart = ["\n".join(value for value in own if value not in other) for own, other in sides]
         return apart if all(map(_is_long, apart)) else ["\n".join(self._question), "\n".join(row)]
