@@ -13,7 +13,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from icl_selectors.encoding.encoder import Encoder
-from icl_selectors.encoding.vectors import cka, nearest
+from icl_selectors.encoding.vectors import cka
 from icl_selectors.errors import SelectorError
 from icl_selectors.examples import fixed_labels
 from icl_selectors.files import write_atomically
@@ -23,7 +23,7 @@ from icl_selectors.report.plots import NEUTRAL, Drawing, picture
 from icl_selectors.selection.context import FitContext
 from icl_selectors.selection.pipeline import Pipeline
 from icl_selectors.selection.pool import sample_rows
-from icl_selectors.selectors.base import QUERY_BLOCK
+from icl_selectors.selectors.dense import nearest_in_blocks
 from icl_selectors.selectors.registry import make_selector
 from icl_selectors.selectors.trained import TrainedSelector
 from icl_selectors.text import csv_text, visible
@@ -50,17 +50,16 @@ class Result:
     def write(self, folder: Path) -> list[Path]:
         contents = {folder / f"{self.name}.csv": csv_text([self.settings | row for row in self.rows]).encode()}
         if self.drawing:
-            contents[folder / f"{self.name}.png"] = picture(self._draw, (6.4, 4.4), "png")
+            contents[folder / f"{self.name}.png"] = picture(partial(self._draw, self.drawing), (6.4, 4.4), "png")
         for path, content in contents.items():
             write_atomically(path, content)
         return list(contents)
 
-    def _draw(self, axes: Axes) -> None:
+    def _draw(self, drawing: Drawing, axes: Axes) -> None:
         subtitle = ", ".join(f"{name}: {value}" for name, value in self.settings.items())
         axes.figure.suptitle(self.title, fontweight="bold")
         axes.set_title(_label(subtitle, 80), fontsize=8, color=NEUTRAL)
-        if self.drawing:
-            self.drawing(axes)
+        drawing(axes)
 
 
 @dataclass
@@ -190,8 +189,7 @@ class Suite:
     def _scored(self) -> tuple[Any, list[int], list[list[int]]]:
         """EPR before training, its anchors, and their candidates in the LM's order."""
         epr = self._selector("epr", self.epr_options)
-        anchors, ranked = epr.ranked_candidates()
-        return epr, anchors, ranked
+        return epr, *epr.ranked_candidates()
 
     @cached_property
     def _has_labels(self) -> bool:
@@ -235,10 +233,8 @@ def layer_hits(encoder: Encoder, inputs: Sequence[str], anchors: Sequence[int], 
     encoder.vectors(inputs, layers)  # one pass stores them all, and then one layer at a time is in memory
     hits = []
     for layer in layers:
-        pool, found = encoder.vectors(inputs, [layer]), []
-        for start in range(0, len(anchors), QUERY_BLOCK):
-            block = anchors[start : start + QUERY_BLOCK]
-            found += nearest(pool, pool.take(block), TOP, [{anchor} for anchor in block])
+        pool = encoder.vectors(inputs, [layer])
+        found = nearest_in_blocks(pool, pool.take(anchors), TOP, ({anchor} for anchor in anchors))
         hits.append(sum(positive in top.ids for positive, top in zip(positives, found, strict=True)))
     return hits
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from more_itertools import map_reduce
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 from transformers import Cache
@@ -214,9 +215,7 @@ def _read(
 @torch.inference_mode()
 def generate_on_forks(model: Any, requests: Sequence[GenerationRequest], limits: Limits) -> Iterator[Generated]:
     """There are no drafts, because a recurrent state cannot take a token back."""
-    by_stem: dict[str, list[int]] = defaultdict(list)
-    for number, request in enumerate(requests):
-        by_stem[request.string[:-1]].append(number)
+    by_stem = map_reduce(range(len(requests)), lambda number: requests[number].string[:-1])
     for shared, stems in after_shared_prefixes(Fork.empty(model), sorted(by_stem), limits):
         waiting = [number for stem in stems for number in by_stem[stem]]
         if not (measured := shared).length:  # an empty cache does not show its size

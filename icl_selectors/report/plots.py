@@ -3,7 +3,6 @@
 import base64
 import io
 import warnings
-from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,6 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 from matplotlib.ticker import EngFormatter, MaxNLocator
+from more_itertools import map_reduce
 
 from icl_selectors.report import wording
 from icl_selectors.report.discovery import series_of
@@ -125,9 +125,8 @@ def plot_by_similarity(panel: Panel, colours: Mapping[str, str]) -> Plot | None:
 
 def similarity_lines(panel: Panel) -> dict[str, list[Row]]:
     """The rows that differ only in their limit, from the lowest, under the name of what they share."""
-    rows, lines = [row for row in _of_last_checkpoints(panel) if _run(row).selected], defaultdict(list)
-    for row in (row for row in rows if _limit(row) < 1):
-        lines[_name(row, _LIMIT)].append(row)
+    rows = [row for row in _of_last_checkpoints(panel) if _run(row).selected]
+    lines = map_reduce((row for row in rows if _limit(row) < 1), lambda row: _name(row, _LIMIT))
     for line in lines.values():
         # With no limit, the encoder plays no part.
         shared = _name(line[0], _LIMIT, _ENCODER)

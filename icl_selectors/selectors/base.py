@@ -75,7 +75,8 @@ class BaseSelector(abc.ABC, Generic[OptionsT]):
         """The class's options are those that it names, as in `BaseSelector[MyOptions]`, and those of its models."""
         super().__init_subclass__(**arguments)
         cls.name, bases = vars(cls).get("name", cls.__name__), vars(cls).get("__orig_bases__", ())
-        named = [one for base in bases for one in get_args(base) if isinstance(one, type)]
+        given = [getattr(one, "__bound__", one) for base in bases for one in get_args(base)]  # a TypeVar has a bound
+        named = [one for one in given if isinstance(one, type) and issubclass(one, Options)]
         own = cls.options_type if "options_type" in vars(cls) or not named else named[0]
         needed = {EncoderOptions: cls.uses_encoder, ScorerOptions: cls.uses_scorer}
         if missing := [options for options, is_used in needed.items() if is_used and not issubclass(own, options)]:
@@ -187,10 +188,6 @@ class BaseSelector(abc.ABC, Generic[OptionsT]):
         if self._encoder is None:
             self._encoder = self._open(self._encoder_name())
         return self._encoder
-
-    @encoder.setter
-    def encoder(self, encoder: "Encoder") -> None:
-        self._encoder = encoder
 
     @property
     def scorer(self) -> Scorer:

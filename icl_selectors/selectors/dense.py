@@ -10,7 +10,7 @@ from torch import Tensor
 from icl_selectors.encoding.vectors import Vectors, nearest
 from icl_selectors.examples import Selection
 from icl_selectors.selection.method import Banned, in_one_order
-from icl_selectors.selection.options import ENCODER_HELP, EncoderOptions, Options
+from icl_selectors.selection.options import ENCODER_HELP, EncoderOptions
 from icl_selectors.selection.query import Query
 from icl_selectors.selectors.base import QUERY_BLOCK, BaseSelector
 
@@ -22,7 +22,6 @@ EncoderOptionsT = TypeVar("EncoderOptionsT", bound=EncoderOptions)
 class DenseSelector(BaseSelector[EncoderOptionsT]):
     """Ranks by cosine on the encoder's last layer. A method overrides `_index`, `_query_vectors` or `_rank`."""
 
-    options_type: ClassVar[type[Options]] = EncoderOptions
     uses_encoder = True
     learns_from_outputs: ClassVar[bool] = False
     _unit_vectors = True  # without them, it ranks by inner product

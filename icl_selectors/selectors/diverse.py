@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Callable
-from typing import ClassVar, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ from torch import Tensor
 from icl_selectors.encoding.vectors import Vectors
 from icl_selectors.examples import Selection
 from icl_selectors.selection.method import Banned
-from icl_selectors.selection.options import EncoderOptions, Options
+from icl_selectors.selection.options import EncoderOptions
 from icl_selectors.selection.query import Query
 from icl_selectors.selectors.dense import DenseSelector
 from icl_selectors.selectors.knn import EmbedderOptions, KNNSelector
@@ -35,7 +35,6 @@ class DPPSelector(DenseSelector[DPPOptionsT]):
     """Shots that are near the query and unlike each other. No training and no LLM call."""
 
     name = "dpp"
-    options_type: ClassVar[type[Options]] = DPPOptions
 
     @property
     def scale(self) -> float:

@@ -1,7 +1,7 @@
 """Efficient prompt retrieval (Rubin et al. 2022): an encoder learns which single shots help an LM."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from pydantic import Field
@@ -9,7 +9,7 @@ from pydantic import Field
 from icl_selectors.encoding.lexical import BM25Index, top_rows
 from icl_selectors.examples import Request
 from icl_selectors.selection.context import Lesson
-from icl_selectors.selection.options import Options, ScorerOptions
+from icl_selectors.selection.options import ScorerOptions
 from icl_selectors.selectors.trained import Fit, TrainedOptions, TrainedSelector
 from icl_selectors.training.loop import Schedule, Training
 from icl_selectors.training.objectives import Contrastive
@@ -37,7 +37,6 @@ class EPRSelector(TrainedSelector[EPROptionsT]):
     """Inner product under an encoder trained on an LM's scores of single shots."""
 
     name = method = "epr"
-    options_type: ClassVar[type[Options]] = EPROptions
     uses_scorer = True
     _unit_vectors = False
 

@@ -5,7 +5,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Annotated, ClassVar, TypeVar, cast
+from typing import Annotated, TypeVar, cast
 
 from pydantic import Field
 
@@ -15,7 +15,7 @@ from icl_selectors.encoding.sentence_models import Embedder
 from icl_selectors.encoding.vectors import best_rows
 from icl_selectors.examples import Selection
 from icl_selectors.selection.method import Banned, in_one_order
-from icl_selectors.selection.options import ENCODER_HELP, HARMLESS, EncoderOptions, Options, PrecisionOption
+from icl_selectors.selection.options import ENCODER_HELP, HARMLESS, EncoderOptions, PrecisionOption
 from icl_selectors.selection.query import Query
 from icl_selectors.selectors.bm25 import BM25Options
 from icl_selectors.selectors.dense import DenseSelector
@@ -41,7 +41,6 @@ class KNNSelector(DenseSelector[EmbedderOptionsT]):
     """The nearest rows by a sentence-transformers model, with its own pooling, prompts and length limit."""
 
     name = "knn"
-    options_type: ClassVar[type[Options]] = EmbedderOptions
 
     @property
     def embedder(self) -> Embedder:
@@ -87,7 +86,9 @@ class HybridSelector(KNNSelector[HybridOptions]):
             fused.append(fuse([near.ids, sharing_a_word], self.options.rank_constant).without(skip, k))
         if all(len(ranked.ids) == k for ranked in fused):
             return fused
-        return [_filled(ranked, near, k) for ranked, near in zip(fused, super()._rank(queries, k, banned), strict=True)]
+        # Rows that are on neither shortlist follow in order of nearness.
+        rest = [Selection(near.ids, [0.0] * len(near.ids)) for near in super()._rank(queries, k, banned)]
+        return [ranked.followed_by(near).without((), k) for ranked, near in zip(fused, rest, strict=True)]
 
 
 def fuse(rankings: Iterable[list[int]], constant: int) -> Selection:
@@ -97,9 +98,3 @@ def fuse(rankings: Iterable[list[int]], constant: int) -> Selection:
             earned[row] += 1 / (constant + rank)
     rows = sorted(earned, key=lambda row: (-earned[row], row))
     return Selection(rows, [earned[row] for row in rows])
-
-
-def _filled(fused: Selection, near: Selection, k: int) -> Selection:
-    """Rows that are on neither shortlist follow in order of nearness."""
-    rest = near.without(set(fused.ids), k - len(fused.ids)).ids
-    return Selection(fused.ids + rest, fused.scores + [0.0] * len(rest))

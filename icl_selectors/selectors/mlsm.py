@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Sequence
-from typing import ClassVar, Literal, TypeVar
+from typing import Literal, TypeVar
 
 import numpy as np
 import torch
@@ -46,7 +46,6 @@ class MLSMSelector(DenseSelector[MLSMOptionsT]):
     """A weighted mix of cosines from low, middle and high layers. No training and no LLM call."""
 
     name = "mlsm"
-    options_type: ClassVar[type[EncoderOptions]] = MLSMOptions
     layers: list[int]  # 1 is the first transformer layer
 
     @property

@@ -4,7 +4,7 @@ import abc
 from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import islice
-from typing import ClassVar, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from pydantic import Field
@@ -12,7 +12,7 @@ from scipy.special import entr, softmax
 
 from icl_selectors.errors import UnsuitableTaskError
 from icl_selectors.examples import LONGEST_SCORED, Request, Selection, prompt_places
-from icl_selectors.selection.options import Options, ScorerOptions
+from icl_selectors.selection.options import ScorerOptions
 from icl_selectors.selection.query import Query, as_query
 from icl_selectors.selectors.base import Banned
 from icl_selectors.selectors.knn import EmbedderOptions, KNNSelector
@@ -32,7 +32,6 @@ ShortlistOptionsT = TypeVar("ShortlistOptionsT", bound=ShortlistOptions)
 class ShortlistSelector(KNNSelector[ShortlistOptionsT]):
     """A method says what to ask the LM about a doc's shortlist, and what to make of the scores."""
 
-    options_type: ClassVar[type[Options]] = ShortlistOptions
     uses_scorer = True
 
     @property
@@ -112,7 +111,6 @@ class MDLSelector(ShortlistSelector[MDLOptions]):
     """
 
     name = "mdl"
-    options_type = MDLOptions
 
     def identity(self) -> list[object]:
         return [*super().identity(), self.options.order]  # a set is scored in the order that it will be shown in

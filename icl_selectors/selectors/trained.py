@@ -162,7 +162,7 @@ class TrainedSelector(DenseSelector[TrainedOptionsT]):
 
     def _learn(self) -> None:
         checkpoint = self.trained()
-        self.encoder = self._open(str(checkpoint.folder))
+        self._encoder = self._open(str(checkpoint.folder))
         manifest, losses = checkpoint.manifest, checkpoint.manifest.training["held_out_loss"]
         self.facts |= {
             "encoder_revision": self.encoder.source.revision,

@@ -4,13 +4,13 @@ TTF's heads learn the task itself. The first two sit on the mean over tokens, wh
 EPR, CEIL and UDR learn from an LM's ranking of each anchor's candidates.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 import torch
+from more_itertools import map_reduce
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize, softplus
 
@@ -209,10 +209,8 @@ class ListWise(Objective):
 
     def batches(self, items: list[int], size: int) -> list[list[int]]:
         """Each is of one task, since another task's rows would be negatives that teach nothing."""
-        by_task, batches = defaultdict(list), []
-        for item in items:
-            by_task[self._rankings[item].task].append(item)
-        for own in by_task.values():
+        batches = []
+        for own in map_reduce(items, lambda item: self._rankings[item].task).values():
             batches += super().batches(own, size)
         place = {item: number for number, item in enumerate(items)}
         return sorted(batches, key=lambda batch: place[batch[0]])

@@ -1,11 +1,11 @@
 """Has an LM score candidate shots. Each anchor's scores are cached by the prompts' text, so they are paid for once."""
 
 import time
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
+from more_itertools import map_reduce
 from tqdm import tqdm
 
 from icl_selectors import cache
@@ -37,9 +37,7 @@ def rank_candidates(
     ]
     sheet = _ScoreSheet(keys, sizes)
     cache.note_cost(cache.digest(keys), sum(entry["seconds"] for entry in sheet.entries))
-    alike: dict[Hashable, list[Pair]] = defaultdict(list)
-    for anchor, place in sheet.missing():
-        alike[opening(anchor, candidates[anchor][place])].append((anchor, place))
+    alike = map_reduce(sheet.missing(), lambda pair: opening(pair[0], candidates[pair[0]][pair[1]]))
     todo = [pair for pairs in alike.values() for pair in pairs]
     cached = sum(sizes) - len(todo)
     log.info(f"{name} needs {sum(sizes):,} LM calls, of which {cached:,} are cached. It is safe to stop and resume.")
