@@ -12,7 +12,7 @@ from string import ascii_uppercase
 from typing import Any
 
 from icl_selectors import cache
-from icl_selectors.copies.choices import cut_choices
+from icl_selectors.copies.questions import cut_choices
 from icl_selectors.errors import SelectorError, log
 from icl_selectors.examples import input_key
 from icl_selectors.harness.models.backends import ALL_NAMES, answer_room
