@@ -12,7 +12,7 @@ import psutil
 from lm_eval.models.vllm_causallms import VLLM
 from lm_eval.tasks import TaskManager
 
-from icl_selectors import simple_evaluate
+from icl_selectors import FitContext, make_selector, simple_evaluate
 from icl_selectors.encoding import encoder as encoders
 from icl_selectors.harness.models.scorer import LMScorer
 from icl_selectors.harness.patching.patches import TASK_CONFIGS
@@ -109,7 +109,8 @@ def test_training_gets_the_scores_that_hf_gives(first_run, tolerance):
         assert scores == pytest.approx(reference.loglikelihoods(requests), abs=tolerance)
 
 
-@pytest.mark.parametrize("selector", [name for name in selector_names() if name != "replay"])  # it selects nothing
+# `mdl` needs choices, and `replay` selects nothing.
+@pytest.mark.parametrize("selector", [name for name in selector_names() if name not in ("mdl", "replay")])
 def test_every_selector_puts_its_shots_in_the_prompt(first_run, selector):
     record, samples = evaluate(first_run.lm, selector)
     assert (record["selector"], record["mean_shots"], len(samples)) == (selector, 4, 2)
@@ -118,6 +119,21 @@ def test_every_selector_puts_its_shots_in_the_prompt(first_run, selector):
         lines = [*map("\t".join, shots), sample["doc"]["request"] + "\t"]
         assert sample["arguments"][0][0] == "\n".join(lines)
         assert sample["resps"][0][0].strip()
+
+
+def test_mdl_picks_the_shots_that_it_picks_with_hf(small_engine, requests_pool, minilm, tolerance):
+    labels = sorted({row.output for row in requests_pool})[:3]
+    rows = [row for row in requests_pool if row.output in labels]
+    queries, pool = [row.input for row in rows[:3]], rows[3:]
+
+    def picks(scorer):
+        selector = make_selector("mdl", encoder=minilm, candidates=6, sets=3).fit(pool, FitContext(scorer=scorer))
+        return selector.select(queries, k=2)
+
+    found = picks(LMScorer("vllm", {"pretrained": LLAMA, **small_engine}))
+    expected = picks(LMScorer("hf", {"pretrained": LLAMA, "dtype": "float32"}, "cpu"))
+    assert [one.ids for one in found] == [one.ids for one in expected]
+    assert [one.scores[0] for one in found] == pytest.approx([one.scores[0] for one in expected], abs=tolerance)
 
 
 def test_shots_fill_max_model_len(first_run):
