@@ -207,7 +207,8 @@ def _why_not_comparable(row: Row, name: str, published: Published) -> list[str]:
     is_plain = name.partition("@")[0] == run.method  # any other name is a label, which may stand for options
     for option, value in run.changed_options.items():
         in_label = f"{option}=" in row.selector and f"{option}=" not in name
-        if in_label or (is_plain and option != "checkpoint"):  # with trained_on, a study adds a checkpoint itself
+        # With trained_on, a study adds a checkpoint itself. The paper keeps twins, and a precision is no other method.
+        if option not in ("twins", "dtype") and (in_label or (is_plain and option != "checkpoint")):
             reasons.append(f"the paper's {name} is without {option}={value}")
     if caveat := published.caveats.get(name, {}).get(run.task):
         reasons.append(caveat)

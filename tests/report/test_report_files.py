@@ -122,6 +122,7 @@ def test_paper_values_are_marked_where_not_comparable(write_run, tmp_path, paper
         ({"given_options": {"k1": 1.5}, "default_options": ["k1"]}, []),
         ({"given_options": {"device": "cpu"}}, []),
         ({"given_options": {"k1": 2, "b": 0.75}, "default_options": ["b"]}, ["the paper's bm25 is without k1=2"]),
+        ({"given_options": {"twins": "keep", "dtype": "float32"}}, []),
     ],
 )
 @pytest.mark.parametrize("in_label", [True, False])
