@@ -1,4 +1,4 @@
-# The table in docs/results.md. Pools, shortlists and training are cut down to fit two CPU cores.
+# The study of docs/results.md. Pools, shortlists and training are cut down to fit two CPU cores.
 title: Every selector, with one encoder and precision
 models: [distilbert/distilgpt2]
 model_args: {dtype: float32}

@@ -1,4 +1,4 @@
-"""Prints a study's folder as a table of docs/results.md: python benchmarks/results/table.py FOLDER."""
+"""Prints a study's folder as a Markdown table: python benchmarks/results/table.py FOLDER."""
 
 import sys
 from pathlib import Path
