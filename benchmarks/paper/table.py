@@ -24,21 +24,18 @@ def shots(sample: dict) -> list[list[str]]:
 def line(row: Row, bert: Row, samples: list[dict], twinned: set[int]) -> dict[str, str]:
     gap = row.minus(bert)
     programs = [[program for _, program in shots(one)] for one in samples]
-    copies = [own.count(one["target"]) for one, own in zip(samples, programs, strict=True)]
     shares = {
         "With a twin": [one["exact_match"] for one in samples if one["doc_id"] in twinned],
         "Without": [one["exact_match"] for one in samples if one["doc_id"] not in twinned],
         "Best shot": [own[-1] == one["target"] for one, own in zip(samples, programs, strict=True)],
-        "Any shot": [count > 0 for count in copies],
+        "Any shot": [one["target"] in own for one, own in zip(samples, programs, strict=True)],
     }
-    counts = {"Copies": [count for count in copies if count], "Distinct": [len(set(own)) for own in programs]}
     cells = {
         "Selector": f"`{row.selector}`",
         "Ours": percent(row.score, row.interval),
         "From `bert`": "" if row is bert else percent(gap.value, gap.interval, "+"),
     }
-    cells |= {name: f"{100 * fmean(values):.1f}" for name, values in shares.items()}
-    return cells | {name: f"{fmean(values):.1f}" for name, values in counts.items()}
+    return cells | {name: f"{100 * fmean(values):.1f}" for name, values in shares.items()}
 
 
 if __name__ == "__main__":
